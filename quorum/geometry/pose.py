@@ -1,0 +1,60 @@
+"""Rigid motions as 4x4 matrices. Twists are translation then rotation; all functions broadcast."""
+
+from functools import cache
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy.spatial.transform import Rotation
+from torch import Tensor
+
+
+@cache
+def _basis(dtype: torch.dtype, device: torch.device) -> tuple[Tensor, Tensor]:
+    """Return the six generators of SE(3), flattened, and the identity."""
+    with torch.inference_mode(False):  # cached tensors must stay usable by autograd
+        generators = torch.zeros(6, 4, 4, dtype=dtype)
+        for axis in range(3):
+            a, b = (axis + 1) % 3, (axis + 2) % 3
+            generators[axis, axis, 3] = generators[3 + axis, b, a] = 1
+            generators[3 + axis, a, b] = -1
+        return generators.flatten(1).to(device), torch.eye(4, dtype=dtype, device=device)
+
+
+def from_twist(twist: Tensor) -> Tensor:
+    """Return the motions (..., 4, 4) of twists (..., 6) by the Cayley map.
+
+    It agrees with the exponential to second order, is exactly rigid, and has no branch at zero.
+    """
+    generators, identity = _basis(twist.dtype, twist.device)
+    half = (0.5 * twist @ generators).unflatten(-1, (4, 4))
+    return torch.linalg.solve_ex(identity - half, identity + half).result
+
+
+def to_twist(T: Tensor) -> Tensor:
+    """Invert `from_twist`, for rotations under half a turn."""
+    generators, identity = _basis(T.dtype, T.device)
+    half = torch.linalg.solve_ex(T + identity, T - identity).result
+    return 2 * half.flatten(-2) @ generators.T / generators.square().sum(1)
+
+
+def inverse(T: Tensor) -> Tensor:
+    """Return `T_b_a` given `T_a_b`."""
+    return torch.linalg.inv_ex(T).inverse
+
+
+def transform(T_a_b: Tensor, points: Tensor) -> Tensor:
+    """Return points (..., n, 3) of frame b in frame a."""
+    return points @ T_a_b[..., :3, :3].mT + T_a_b[..., None, :3, 3]
+
+
+def to_vectors(T: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Return the rows `tx ty tz qx qy qz qw` (n, 7) of poses (n, 4, 4)."""
+    return np.concatenate([T[:, :3, 3], Rotation.from_matrix(T[:, :3, :3]).as_quat(canonical=True)], 1)
+
+
+def from_vectors(vectors: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Invert `to_vectors`."""
+    T = np.tile(np.eye(4), (len(vectors), 1, 1))
+    T[:, :3, :3], T[:, :3, 3] = Rotation.from_quat(vectors[:, 3:]).as_matrix(), vectors[:, :3]
+    return T
