@@ -1,0 +1,1 @@
+"""The presets, installed as `quorum.presets` so that they are found outside a checkout."""

@@ -1,0 +1,36 @@
+"""Uncalibrated video in, camera poses and an open-vocabulary 3D map out."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from quorum.config import Config, load_config
+    from quorum.errors import QuorumError
+    from quorum.geometry import Camera
+    from quorum.pipeline.result import Run, load
+    from quorum.pipeline.runner import run
+    from quorum.pipeline.session import Session
+
+__all__ = ["Camera", "Config", "QuorumError", "Run", "Session", "load", "load_config", "run"]
+
+# Imported on first use: torch takes seconds to load, and `quorum --help` does not need it.
+_MODULES = {
+    "Camera": "geometry",
+    "Config": "config",
+    "QuorumError": "errors",
+    "Run": "pipeline.result",
+    "Session": "pipeline.session",
+    "load": "pipeline.result",
+    "load_config": "config",
+    "run": "pipeline.runner",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'quorum' has no attribute {name!r}")
+    return getattr(import_module(f"quorum.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,71 @@
+"""`camera.json`."""
+
+import json
+import re
+from pathlib import Path
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, NonNegativeFloat, PositiveFloat, PositiveInt, ValidationError
+
+from quorum.errors import QuorumError
+from quorum.geometry import Camera
+from quorum.sources.text import read_text
+
+# Lens terms that other tools write. Ignoring one would bend the map without any sign of why.
+LENS_TERM = re.compile(r"[kps]\d|d|xi|skew|.*(dist|coeff|fisheye).*")
+OTHER_PROJECTION = re.compile(r"fisheye|equidistant|equirect|kannala|omni", re.IGNORECASE)
+
+
+class _CameraFile(BaseModel):
+    model_config = ConfigDict(extra="allow", allow_inf_nan=False)
+
+    fx: PositiveFloat
+    fy: PositiveFloat
+    cx: float
+    cy: float
+    w: PositiveInt
+    h: PositiveInt
+    k1: float = 0.0
+    k2: float = 0.0
+    readout: NonNegativeFloat = 0.0
+
+
+def same_aspect(a: tuple[int, int], b: tuple[int, int]) -> bool:
+    """Tell whether one (width, height) is the other scaled, give or take the rounding of the smaller."""
+    (small_width, small_height), (width, height) = sorted([a, b])
+    return abs(small_width * height - small_height * width) <= max(width, height)
+
+
+def read_camera(path: Path, size: tuple[int, int] | None = None) -> Camera:
+    """Return the camera in a file, scaled to frames of `size` (width, height) if that is given."""
+    try:
+        file = _CameraFile.model_validate_json(read_text(path))
+    except ValidationError as error:
+        first = error.errors()[0]
+        cause = ": ".join([*map(str, first["loc"]), first["msg"]])
+        raise QuorumError(f"{path} is not a calibration with fx fy cx cy w h: {cause}") from error
+    unsupported = [key for key, value in (file.model_extra or {}).items() if _changes_the_lens(key.lower(), value)]
+    if unsupported:
+        raise QuorumError(
+            f"{path} sets {', '.join(unsupported)}, but the lens model has only k1 and k2; "
+            "undistort the frames first, or remove those terms to accept the error"
+        )
+    camera = Camera(file.w, file.h, file.fx, file.fy, file.cx, file.cy, file.k1, file.k2, file.readout)
+    if size is None or size == (file.w, file.h):
+        return camera
+    if not same_aspect(size, (file.w, file.h)):
+        raise QuorumError(f"{path} calibrates {file.w}x{file.h} images, but the frames are {size[0]}x{size[1]}")
+    return camera.resized(*size)
+
+
+def write_camera(path: Path, camera: Camera) -> None:
+    """Write a file that `read_camera` accepts."""
+    values = {"fx": camera.fx, "fy": camera.fy, "cx": camera.cx, "cy": camera.cy, "w": camera.width, "h": camera.height}
+    values |= {"k1": camera.k1, "k2": camera.k2, "readout": camera.readout}
+    path.write_text(json.dumps(values, indent=2, allow_nan=False) + "\n", encoding="utf-8")
+
+
+def _changes_the_lens(key: str, value: object) -> bool:
+    if key.endswith("model"):
+        return bool(OTHER_PROJECTION.search(str(value)))
+    return bool(LENS_TERM.fullmatch(key) and np.any(np.array(value, dtype=object)))
