@@ -1,0 +1,83 @@
+"""The field: one compressed grid of embeddings per keyframe, all in one basis that follows the scene."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from quorum.field.pca import AffineMap, Basis, Moments
+
+LANGUAGE_WEIGHT = 1.5  # pooled language tokens vary far less than structure tokens, and PCA keeps what varies
+REFIT_LOSS = 0.6  # avoidable squared error per token, summed over keyframes, that is worth a refit
+REFIT_INTERVAL = 16  # the most keyframes whose full tokens are held
+
+
+class Field:
+    """PCA codes of [structure, language] tokens, by frame index.
+
+    Recent keyframes keep their full tokens until the next refit, so that what was new in them is not lost. After
+    that, codes stay in the basis they were written in and are converted when read: errors do not pile up over refits,
+    and a refit costs the same however long the video is.
+    """
+
+    def __init__(self, dimensions: int = 256) -> None:
+        self.dimensions = dimensions
+        self._moments: Moments | None = None
+        self._language_size = 0
+        self._bases: list[Basis] = []
+        self._changes: dict[int, AffineMap] = {}  # from an older version to the present one
+        self._codes: dict[int, tuple[int, Tensor]] = {}  # version, and float16 codes
+        self._recent: dict[int, Tensor] = {}
+        self._avoidable_loss = 0.0
+
+    @property
+    def version(self) -> int:
+        """Rises whenever the basis changes. Codes read at different versions are not comparable."""
+        return len(self._bases)
+
+    def __contains__(self, frame: int) -> bool:
+        return frame in self._codes
+
+    def __len__(self) -> int:
+        return len(self._codes)
+
+    def add(self, frame: int, structure: Tensor, language: Tensor) -> None:
+        """Store a keyframe's tokens, (h, w, c) and unit (h, w, d), refitting the basis if it no longer suits."""
+        tokens = torch.cat([F.normalize(structure, dim=-1), LANGUAGE_WEIGHT * language], -1)
+        if self._moments is None:
+            self._moments, self._language_size = Moments(tokens.shape[-1], tokens.device), language.shape[-1]
+        self._moments.add(tokens.flatten(0, 1))
+        self._recent[frame] = tokens
+        if self._bases:
+            basis, codes = self._bases[-1], self._write(frame, tokens)
+            lost = (tokens - basis.mean).square().sum(-1) - codes.square().sum(-1)
+            self._avoidable_loss += max(0.0, float(lost.mean()) - basis.lost)
+        if not self._bases or self._avoidable_loss > REFIT_LOSS or len(self._recent) >= REFIT_INTERVAL:
+            self._adopt(self._moments.fit(self.dimensions))
+
+    def codes(self, frame: int) -> Tensor:
+        """Return a keyframe's centred float32 codes (h, w, dimensions) in the present basis, leading ones first."""
+        version, codes = self._codes[frame]
+        if version == self.version:
+            return codes.float()
+        if version not in self._changes:
+            self._changes[version] = self._bases[-1].change_from(self._bases[version - 1])
+        return self._changes[version](codes.float())
+
+    def decoder(self) -> AffineMap:
+        """Return the map from present codes to language tokens, whose length is then near 1 but not exactly."""
+        basis, language = self._bases[-1], slice(-self._language_size, None)
+        matrix = basis.components[language].T.contiguous()
+        return AffineMap(matrix / LANGUAGE_WEIGHT, basis.mean[language] / LANGUAGE_WEIGHT)
+
+    def _write(self, frame: int, tokens: Tensor) -> Tensor:
+        codes = self._bases[-1].encode(tokens)
+        self._codes[frame] = self.version, codes.half()
+        return codes
+
+    def _adopt(self, basis: Basis) -> None:
+        self._bases.append(basis)
+        for frame, tokens in self._recent.items():
+            self._write(frame, tokens)
+        self._recent.clear()
+        self._changes.clear()
+        self._avoidable_loss = 0.0

@@ -1,0 +1,22 @@
+"""What the rest of the system expects of an image encoder."""
+
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+
+class Tokens(NamedTuple):
+    """Float32 features on one grid that covers the whole image."""
+
+    structure: Tensor  # (h, w, 384): sharp, tells one part of an object from the next
+    language: Tensor  # (h, w, 768): unit length, smooth within an object, comparable with text
+
+
+class Encoder(Protocol):
+    """Turns an image into dense tokens."""
+
+    def encode(self, image: NDArray[np.uint8]) -> Tokens:
+        """Return the tokens, on the encoder's device, of an (H, W, 3) RGB image."""
+        ...
