@@ -5,16 +5,20 @@ from torch import Tensor
 SHARPNESS = 100.0  # about SigLIP2's own logit scale
 
 # How likely a thing is to be moving, or to have been moved, while it is filmed. The values are model-labelled.
+# "Person" alone is so broad a prompt that blank surfaces answer to it, so people are listed by kind and part, and the
+# last entries give such surfaces something better to answer to.
 _GROUPS = {
-    0.9: "person, man, woman, child, human face, human hand, human arm, human legs, shirt worn by a person, "
-    "trousers worn by a person, dog, cat, bird, horse, cow, car, bus, truck, motorcycle, cyclist",
-    0.6: "ball, bicycle, robot, trolley, pram, boat, train",
+    0.9: "man, woman, child, human face, human hand, human arm, human legs, shirt worn by a person, "
+    "jacket worn by a person, trousers worn by a person, dog, cat, bird, horse, cow, car, bus, truck, motorcycle, "
+    "cyclist, pedestrian",
+    0.6: "ball, bicycle, trolley, pram, boat, train",
     0.35: "chair, office chair, stool, door, cardboard box, bag, suitcase",
-    0.15: "cup, bottle, book, sheet of paper, laptop, mobile phone, toy, cushion, curtain, waste bin, bowl",
+    0.15: "cup, bottle, book, sheet of paper, laptop, mobile phone, camera, toy, cushion, curtain, waste bin, bowl",
     0.05: "keyboard, computer mouse, computer monitor, television, telephone, lamp, potted plant, vase, table, tree",
     0.0: "wall, floor, wooden floor, tiled floor, ceiling, window, stairs, pillar, rug, desk, shelf, bookcase, "
     "cabinet, wardrobe, kitchen counter, sink, stove, refrigerator, toilet, sofa, bed, picture frame, poster, "
-    "whiteboard, radiator, building, road, pavement, fence, pole, sign, grass, bush, ground, rock, sky",
+    "whiteboard, radiator, building, road, pavement, fence, pole, sign, grass, bush, ground, rock, sky, "
+    "lawn, room, blank wall, plain background, texture",
 }
 MOVABILITY = {name: value for value, names in _GROUPS.items() for name in names.split(", ")}
 PROMPTS = [f"a photo of a {name}" for name in MOVABILITY]

@@ -37,9 +37,6 @@ class Field:
     def __contains__(self, frame: int) -> bool:
         return frame in self._codes
 
-    def __len__(self) -> int:
-        return len(self._codes)
-
     def add(self, frame: int, structure: Tensor, language: Tensor) -> None:
         """Store a keyframe's tokens, (h, w, c) and unit (h, w, d), refitting the basis if it no longer suits."""
         tokens = torch.cat([F.normalize(structure, dim=-1), LANGUAGE_WEIGHT * language], -1)
