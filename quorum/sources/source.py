@@ -1,6 +1,6 @@
 """An input of any kind as a stream of equally sized frames."""
 
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -65,13 +65,17 @@ class Source:
             for what, where in self._problems.items()
         ]
 
-    def __iter__(self) -> Generator[Frame, None, None]:
-        return prefetch(self._frames(), FRAMES_AHEAD)
+    def frames(self) -> Generator[Frame, None, None]:
+        """Yield the frames. Closing the generator stops the decoding thread."""
+        return prefetch(self._decode(), FRAMES_AHEAD)
+
+    def __iter__(self) -> Iterator[Frame]:
+        return self.frames()
 
     def _warn(self, what: str, where: str) -> None:
         self._problems.setdefault(what, []).append(where)
 
-    def _frames(self) -> Generator[Frame, None, None]:
+    def _decode(self) -> Generator[Frame, None, None]:
         self._problems = {}
         index, previous, size = 0, None, (self.width, self.height)
         with closing(self._reader.read(self._warn)) as pictures:

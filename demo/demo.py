@@ -1,0 +1,33 @@
+"""Map the clip beside this file, ask where some things are, and save a picture."""
+
+from pathlib import Path
+
+import quorum
+
+CLIP = Path(__file__).with_name("office.mp4")
+OUTPUT = Path(__file__).resolve().parents[1] / "runs" / "demo"
+QUERIES = ("office chair", "bookcase", "computer monitor", "potted plant", "elephant")
+
+
+def main() -> None:
+    print(f"Mapping {CLIP.name}. The first run also downloads the models.", flush=True)
+    run = quorum.run(CLIP, OUTPUT, overwrite=True)
+    report = run.report
+    print(f"Tracked {report.tracked} of {report.frames} frames in {report.seconds:.0f} s on {report.backend}.")
+    print(f"Estimated focal length: {run.camera.fx:.0f} px; the clip was rendered with 502.")
+    for warning in report.warnings:
+        print(f"Warning: {warning}")
+
+    print("\nPositions are x right, y down and z forward of the first camera.")
+    for text in QUERIES:
+        hits = run.query(text)
+        if hits:
+            x, y, z = hits[0].centre
+            print(f"{text:>16}: {len(hits)} found, the best at ({x:.2f}, {y:.2f}, {z:.2f}), score {hits[0].score:.2f}")
+        else:
+            print(f"{text:>16}: not in the map")
+    print(f"\nPicture: {OUTPUT / 'summary.png'}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,5 @@
+"""`python -m quorum`."""
+
+from quorum.cli import main
+
+main()

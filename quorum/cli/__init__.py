@@ -1,0 +1,30 @@
+"""The `quorum` command. Commands import what they use when called, so that `--help` is instant."""
+
+from collections.abc import Sequence
+
+import typer
+
+from quorum.cli import evaluate, export, query, run
+from quorum.cli.terminal import tell
+from quorum.errors import QuorumError
+
+app = typer.Typer(
+    help="Uncalibrated video in, camera poses and an open-vocabulary 3D map out.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command("run")(run.command)
+app.command("query")(query.command)
+app.command("export")(export.command)
+app.add_typer(evaluate.app, name="eval")
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run a command, and turn what the user can put right into one line and exit status 1."""
+    try:
+        app(arguments, prog_name="quorum")
+    except (QuorumError, OSError) as error:
+        tell(f"error: {error}")
+        raise SystemExit(1) from None

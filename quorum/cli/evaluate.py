@@ -1,0 +1,59 @@
+"""`quorum eval`."""
+
+from datetime import datetime
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option, Typer
+
+import quorum
+from quorum.cli.options import AsJson, DeviceChoice, Overrides, Overwrite, Preset
+from quorum.cli.run import run_with_progress
+from quorum.cli.terminal import show, show_json, tell
+
+app = Typer(help="Score against ground truth.", no_args_is_help=True)
+
+
+@app.command()
+def tum(
+    root: Annotated[Path, Argument(metavar="ROOT", help="A sequence in the TUM layout, or a folder of them.")],
+    output: Annotated[
+        Path | None, Option("--output", "-o", metavar="DIR", help="For runs and the plot; by default new, in runs/.")
+    ] = None,
+    estimate: Annotated[
+        Path | None, Option(metavar="PATH", help="Score this trajectory, run or folder of runs instead of running.")
+    ] = None,
+    config: Preset = "default",
+    overrides: Overrides = None,
+    device: DeviceChoice = None,
+    overwrite: Overwrite = False,
+    as_json: AsJson = False,
+) -> None:
+    """Measure trajectory error on every sequence under ROOT."""
+    from quorum.evaluation.tables import published_table, score_table
+    from quorum.evaluation.trajectory import Trajectory
+    from quorum.evaluation.tum import PLOT, evaluate_tum, saved_estimator
+
+    folder = output or Path("runs", f"eval-tum-{datetime.now():%Y%m%d-%H%M%S-%f}")
+    settings = quorum.load_config(config, overrides or ())
+
+    def track(name: str, scene: Path) -> Trajectory:
+        run = run_with_progress(scene, folder / name, settings, device, overwrite)
+        return run.timestamps, run.poses
+
+    evaluation = evaluate_tum(root, saved_estimator(estimate, root) if estimate else track, folder, overwrite)
+    if as_json:
+        show_json(evaluation.to_json() | {"plot": str(folder / PLOT)})
+    elif evaluation.scores:
+        show(score_table(evaluation))
+        for name, score in evaluation.scores.items():
+            for note in score.notes:
+                show(f"{name}: {note}")
+        show(published_table(evaluation))
+        show(f"Plot: {folder / PLOT}")
+    for name in evaluation.skipped:
+        tell(f"warning: skipped {name}, which has no ground truth")
+    for name, reason in evaluation.failed.items():
+        tell(f"error: {name}: {reason}")
+    if evaluation.failed:
+        raise Exit(1)

@@ -1,0 +1,20 @@
+"""Arguments that several commands share."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+
+class Device(StrEnum):
+    CPU = "cpu"
+    CUDA = "cuda"
+
+
+RunFolder = Annotated[Path, Argument(metavar="RUN", help="A folder written by `quorum run`.")]
+Preset = Annotated[str, Option("--config", metavar="NAME_OR_FILE", help="A preset, such as geometry, or a TOML file.")]
+Overrides = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change one setting. Repeatable.")]
+DeviceChoice = Annotated[Device | None, Option("--device", help="By default cuda where it is usable.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace the files that this command wrote before.")]
+AsJson = Annotated[bool, Option("--json", help="Print JSON alone on standard output.")]

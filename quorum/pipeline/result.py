@@ -1,0 +1,118 @@
+"""A finished run, and its folder."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import TypeAdapter
+
+from quorum.config.load import recall_config, to_toml
+from quorum.config.schema import Config
+from quorum.errors import QuorumError
+from quorum.geometry import Camera
+from quorum.mapping import Hit, Map
+from quorum.pipeline.folder import check_writable, existing, staged
+from quorum.sources import read_camera, read_trajectory, write_camera, write_trajectory
+
+FORMAT, VERSION = "quorum-run", 1
+TRAJECTORY = "trajectory.txt"
+FRAMES = "frames.txt"
+CAMERA = "camera.json"
+MAP = "map.safetensors"
+CONFIG = "config.toml"
+SUMMARY = "summary.png"
+REPORT = "report.json"
+RUN_FILES = (TRAJECTORY, FRAMES, CAMERA, MAP, CONFIG, SUMMARY, REPORT)
+
+
+@dataclass
+class Report:
+    """What happened during a run."""
+
+    frames: int
+    tracked: int
+    keyframes: int
+    segments: int
+    loops: int
+    seconds: float
+    backend: str
+    scale_source: str
+    warnings: list[str] = field(default_factory=list)
+    stages: dict[str, float] = field(default_factory=dict)  # seconds in each
+
+
+@dataclass(eq=False)
+class Run:
+    """The poses of the tracked frames, with the camera and the map."""
+
+    timestamps: NDArray[np.float64] = field(repr=False)  # (n,) seconds
+    poses: NDArray[np.float64] = field(repr=False)  # (n, 4, 4) T_world_camera
+    frames: NDArray[np.int64] = field(repr=False)  # (n,) indices in the input
+    segments: NDArray[np.int64] = field(repr=False)  # (n,)
+    camera: Camera
+    map: Map = field(repr=False)
+    report: Report
+    config: Config = field(repr=False)
+
+    def query(self, text: str, limit: int = 10) -> list[Hit]:
+        """Return the places that match a description, best first."""
+        return self.map.query(text, limit=limit)
+
+    def save(self, folder: str | Path, overwrite: bool = False) -> None:
+        """Write the run's files. `overwrite` replaces those of an earlier run, and nothing else."""
+        from quorum.pipeline.summary import draw_summary  # loading and querying should not wait for matplotlib
+
+        folder = Path(folder)
+        check_output(folder, overwrite)
+        with staged(folder, RUN_FILES) as scratch:
+            write_trajectory(scratch / TRAJECTORY, self.timestamps, self.poses)
+            np.savetxt(scratch / FRAMES, np.column_stack([self.frames, self.segments]), "%d", header="frame segment")
+            write_camera(scratch / CAMERA, self.camera)
+            self.map.save(scratch / MAP)
+            (scratch / CONFIG).write_text(to_toml(self.config), encoding="utf-8")
+            draw_summary(self, scratch / SUMMARY)
+            report = {"format": FORMAT, "version": VERSION} | asdict(self.report)
+            (scratch / REPORT).write_text(json.dumps(report, indent=2) + "\n", encoding="utf-8")
+
+    @classmethod
+    def load(cls, folder: str | Path) -> "Run":
+        """Read a folder that `save` wrote."""
+        folder = Path(folder)
+        header = _read_report(folder)
+        if header is None:
+            raise QuorumError(f"{folder} is not a run: it has no {REPORT} written by `quorum run`")
+        if header.get("version") != VERSION:
+            raise QuorumError(f"{folder} has run format {header.get('version')}, but this QUORUM reads {VERSION}")
+        needed = (TRAJECTORY, FRAMES, CAMERA, MAP, CONFIG)
+        if missing := [name for name in needed if not (folder / name).is_file()]:
+            raise QuorumError(f"the run in {folder} has lost {', '.join(missing)}")
+        timestamps, poses = read_trajectory(folder / TRAJECTORY)
+        try:
+            report = TypeAdapter(Report).validate_python(header)
+            table = np.loadtxt(folder / FRAMES, np.int64) if len(poses) else np.empty(0, np.int64)
+            frames, segments = table.reshape(len(poses), 2).T
+        except ValueError as error:
+            raise QuorumError(f"the run in {folder} is damaged: {REPORT} or {FRAMES} does not fit it") from error
+        camera, config = read_camera(folder / CAMERA), recall_config(folder / CONFIG)
+        return cls(timestamps, poses, frames, segments, camera, Map.load(folder / MAP), report, config)
+
+
+load = Run.load
+
+
+def check_output(folder: Path, overwrite: bool) -> None:
+    """Raise unless a run can be saved in the folder."""
+    if (taken := existing(folder, RUN_FILES)) and _read_report(folder) is None:
+        raise QuorumError(f"{folder} is not a run, and saving one would replace its {taken[0]}; choose another folder")
+    check_writable(folder, RUN_FILES, overwrite)
+
+
+def _read_report(folder: Path) -> dict[str, Any] | None:
+    try:
+        report = json.loads((folder / REPORT).read_bytes())
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        return None
+    return report if isinstance(report, dict) and report.get("format") == FORMAT else None

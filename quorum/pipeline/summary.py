@@ -1,0 +1,85 @@
+"""The picture of a run: the map from above, and a few keyframes."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure, SubFigure
+from numpy.typing import NDArray
+
+from quorum.geometry.view import DepthView
+
+if TYPE_CHECKING:
+    from quorum.pipeline.result import Run
+
+MAX_POINTS = 60_000
+KEYFRAMES_SHOWN = 4
+OUTLIER_PERCENT = 1
+UPRIGHT_PRIOR = 0.005  # weight of the cameras' own up axes, which decide when the path hardly turns
+
+
+def ground_axes(poses: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Return the world directions right, ahead and up (3, 3) of a top view, given `T_world_camera` (n, 4, 4).
+
+    People pitch a camera freely but seldom roll it, so up is the normal of the cameras' right axes.
+    """
+    if not len(poses):
+        poses = np.eye(4)[None]
+    rights, ups = poses[:, :3, 0], -poses[:, :3, 1]
+    scatter = rights.T @ rights + UPRIGHT_PRIOR * (len(poses) * np.eye(3) - ups.T @ ups)
+    up = np.linalg.eigh(scatter).eigenvectors[:, 0]
+    up *= np.copysign(1, up @ ups.sum(0))
+    ahead = np.cross(up, rights[np.argmax(np.abs(rights @ up) < 0.9)])
+    ahead /= max(np.linalg.norm(ahead), 1e-12)
+    return np.stack([np.cross(ahead, up), ahead, up])
+
+
+def draw_top_view(axes: Axes, run: "Run") -> NDArray[np.float64]:
+    """Draw the coloured cloud and the path from above. Return the (2, 3) projection from world to plot."""
+    basis = ground_axes(run.poses)
+    xyz, rgb = (np.asarray(values) for values in run.map.points(MAX_POINTS))
+    if len(xyz):
+        points, colours = xyz @ basis.T, rgb / 255
+        low, high = np.percentile(points, [OUTLIER_PERCENT, 100 - OUTLIER_PERCENT], axis=0)
+        margin = 0.15 * (high - low)
+        kept = np.flatnonzero(((points >= low - margin) & (points <= high + margin)).all(1))
+        order = kept[np.argsort(points[kept, 2])]  # the highest are drawn last
+        axes.scatter(points[order, 0], points[order, 1], c=colours[order], s=5, marker="s", linewidths=0)
+    for segment in np.unique(run.segments):
+        path = run.poses[run.segments == segment, :3, 3] @ basis[:2].T
+        axes.plot(*path.T, color=f"C{(3 + segment) % 10}", linewidth=1.5, marker="o", markevery=[0])
+    axes.set(facecolor="#20242b", xticks=[], yticks=[])
+    axes.set_aspect("equal", adjustable="datalim")
+    return basis[:2]
+
+
+def draw_summary(run: "Run", path: Path) -> None:
+    """Save the summary as a PNG."""
+    figure = Figure(figsize=(15, 7.5), dpi=100)
+    left, right = figure.subfigures(1, 2, squeeze=False)[0]
+    axes = left.add_axes((0.03, 0.03, 0.94, 0.9))
+    draw_top_view(axes, run)
+    report = run.report
+    axes.set_title(
+        f"{report.tracked} of {report.frames} frames tracked, {report.keyframes} keyframes, "
+        f"focal length {run.camera.fx:.0f} px"
+    )
+    if views := run.map.views:
+        chosen = np.linspace(0, len(views) - 1, min(len(views), KEYFRAMES_SHOWN)).round().astype(int)
+        _draw_keyframes(right, [views[index] for index in chosen])
+    figure.savefig(path, format="png")
+
+
+def _draw_keyframes(figure: SubFigure, views: list[DepthView]) -> None:
+    spacing = {"left": 0.04, "right": 0.98, "bottom": 0.03, "top": 0.93, "wspace": 0.03, "hspace": 0.05}
+    grid = figure.subplots(len(views), 3, squeeze=False, gridspec_kw=spacing, subplot_kw={"xticks": [], "yticks": []})
+    for (image, depth, alpha), view in zip(grid, views, strict=True):
+        disparity = view.disparity.numpy()
+        far, near = np.percentile(disparity, [2, 98])
+        image.imshow(view.image.numpy())
+        image.set_ylabel(f"frame {view.frame}")
+        depth.imshow(disparity, cmap="magma", vmin=far, vmax=near, alpha=0.3 + 0.7 * (view.confidence.numpy() > 0))
+        alpha.imshow(view.alpha.numpy(), cmap="RdYlBu", vmin=-2, vmax=2)
+    for axes, title in zip(grid[0], ("keyframe", "depth (bright is near)", "α (red is distrusted)"), strict=True):
+        axes.set_title(title)

@@ -1,0 +1,151 @@
+import threading
+from fractions import Fraction
+
+import av
+import numpy as np
+import pytest
+from av.video.reformatter import ColorPrimaries, ColorTrc
+
+from quorum import QuorumError
+from quorum.sources import open_source
+from quorum.sources.prefetch import prefetch
+
+
+def picture(level=200, width=96, height=64):
+    """Dark, with a bright top-left corner."""
+    image = np.full((height, width, 3), 20, np.uint8)
+    image[: height // 2, : width // 2] = level
+    return image
+
+
+def write_video(path, images, times_ms=None, codec="libx264", pixels="yuv420p", prepare=None, options=None):
+    with av.open(str(path), "w", options=options or {}) as container:
+        stream = container.add_stream(codec, rate=25)
+        stream.height, stream.width = images[0].shape[:2]
+        stream.pix_fmt, stream.codec_context.time_base = pixels, Fraction(1, 1000)
+        if prepare:
+            prepare(stream)
+        for index, image in enumerate(images):
+            frame = av.VideoFrame.from_ndarray(image, "rgb24")
+            frame.pts, frame.time_base = times_ms[index] if times_ms else 40 * index, Fraction(1, 1000)
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode())
+    return path
+
+
+def noise(count):
+    return list(np.random.default_rng(0).integers(0, 256, (count, 64, 96, 3), np.uint8))
+
+
+@pytest.mark.parametrize("suffix", [".mp4", ".mkv"])
+def test_variable_frame_rate_keeps_presentation_times(tmp_path, suffix):
+    times = [0, 40, 80, 500, 520, 1400]
+    source = open_source(write_video(tmp_path / f"clip{suffix}", [picture()] * 6, times))
+    assert [frame.timestamp for frame in source] == pytest.approx(np.array(times) / 1000)
+    assert [frame.index for frame in source] == list(range(6))
+    assert source.warnings == []
+
+
+def test_a_stream_without_timestamps_is_timed_by_its_rate(tmp_path):
+    times = [frame.timestamp for frame in open_source(write_video(tmp_path / "raw.h264", [picture()] * 4))]
+    assert len(times) == 4
+    assert (np.diff(times) > 0).all()
+
+
+def test_joined_recordings_keep_time_moving_forwards(tmp_path):
+    part = write_video(tmp_path / "part.ts", noise(10)).read_bytes()
+    (tmp_path / "joined.ts").write_bytes(part + part)
+    source = open_source(tmp_path / "joined.ts")
+    times = [frame.timestamp for frame in source]
+    assert len(times) == 20
+    assert (np.diff(times) > 0).all()
+    assert any("backwards" in warning for warning in source.warnings)
+
+
+@pytest.mark.parametrize("turns", [1, 2, -1])
+def test_a_rotation_tag_is_applied_once(tmp_path, turns):
+    path = write_video(tmp_path / "clip.mp4", [picture()] * 2, prepare=lambda s: s.set_display_rotation(90 * turns))
+    image = next(iter(open_source(path))).image
+    assert image.flags.c_contiguous
+    assert np.abs(image.astype(int) - np.rot90(picture(), turns)).mean() < 3
+
+
+@pytest.mark.parametrize("pixels", ["gray", "gray16le", "yuv444p10le"])
+def test_grey_and_deep_video_of_odd_size_becomes_8_bit_rgb(tmp_path, pixels):
+    original = picture(width=321, height=239)
+    image = next(iter(open_source(write_video(tmp_path / "clip.mkv", [original], codec="ffv1", pixels=pixels)))).image
+    assert image.dtype == np.uint8
+    assert np.abs(image.astype(int) - original).max() <= 3
+
+
+def test_pq_is_converted_for_an_ordinary_display(tmp_path):
+    def tag(stream):
+        stream.codec_context.color_trc = ColorTrc.SMPTE2084
+        stream.codec_context.color_primaries = ColorPrimaries.BT2020
+
+    reference_white = 148  # 203 nits; read as ordinary video it is a washed-out grey
+    path = write_video(tmp_path / "pq.mkv", [picture(reference_white)], codec="ffv1", pixels="yuv420p10le", prepare=tag)
+    assert next(iter(open_source(path))).image[8, 8].min() > 190
+
+
+def test_anamorphic_video_gets_square_pixels(tmp_path):
+    def widen(stream):
+        stream.codec_context.sample_aspect_ratio = Fraction(4, 3)
+
+    source = open_source(write_video(tmp_path / "clip.mp4", [picture()], prepare=widen))
+    assert (source.width, source.height) == (128, 64)
+
+
+def test_a_phone_s_focal_length_becomes_a_hint(tmp_path):
+    def tag(stream):
+        stream.container.metadata["com.apple.quicktime.camera.focal_length.35mm_equivalent"] = "28"
+
+    path = write_video(tmp_path / "a.mov", [picture()], prepare=tag, options={"movflags": "use_metadata_tags"})
+    assert open_source(path).focal_hint == pytest.approx(96 * 28 / 36, rel=0.04)
+    assert open_source(write_video(tmp_path / "b.mov", [picture()])).focal_hint is None
+
+
+@pytest.mark.parametrize(("name", "options"), [("clip.mp4", {"movflags": "faststart"}), ("clip.mkv", {})])
+def test_a_truncated_file_keeps_its_frames_and_warns(tmp_path, name, options):
+    path = write_video(tmp_path / name, noise(60), options=options)
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    source = open_source(path)
+    assert 15 < len(list(source)) < 45
+    assert ["cut short" in warning for warning in source.warnings] == [True]
+
+
+@pytest.mark.parametrize(("name", "content"), [("a.mp4", b""), ("b.mov", b"junk" * 99), ("c.txt", b"words\n" * 999)])
+def test_a_file_that_is_no_video_is_refused_by_name(tmp_path, name, content):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(QuorumError, match=name):
+        open_source(tmp_path / name)
+
+
+def test_a_name_with_a_colon_is_a_file(tmp_path, monkeypatch):
+    write_video(tmp_path / "take:1.mp4", [picture()] * 2)
+    monkeypatch.chdir(tmp_path)
+    assert len(list(open_source("take:1.mp4"))) == 2
+
+
+def test_a_real_portrait_hdr_clip_is_upright(test_data):
+    source = open_source(test_data / "videos/iphone_hdr_portrait.MOV")
+    images = [frame.image for frame in source]
+    assert [image.shape for image in images] == [(1280, 720, 3)] * 4
+    assert images[0][:400].mean() > images[0][-400:].mean() + 50  # the sky is at the top
+    assert source.warnings == []
+
+
+def test_prefetch_is_bounded_and_stops_with_its_consumer():
+    made = []
+    items = prefetch((made.append(n) or n for n in range(1000)), depth=3)
+    assert [next(items), next(items)] == [0, 1]
+    items.close()
+    assert len(made) <= 5
+    assert not any(thread.name.startswith("quorum-decode") for thread in threading.enumerate())
+
+
+def test_prefetch_raises_a_producer_s_error_in_its_turn():
+    items = prefetch((1 / n for n in (1, 0)), depth=3)
+    assert next(items) == 1
+    with pytest.raises(ZeroDivisionError):
+        next(items)
