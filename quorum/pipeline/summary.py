@@ -13,9 +13,10 @@ from quorum.geometry.view import DepthView
 if TYPE_CHECKING:
     from quorum.pipeline.result import Run
 
-MAX_POINTS = 60_000
+MAX_POINTS = 500_000
 KEYFRAMES_SHOWN = 4
 OUTLIER_PERCENT = 1
+HEADROOM = 0.3  # of the camera's height over the floor; anything further above it, such as a ceiling, hides the map
 UPRIGHT_PRIOR = 0.005  # weight of the cameras' own up axes, which decide when the path hardly turns
 
 
@@ -43,9 +44,11 @@ def draw_top_view(axes: Axes, run: "Run") -> NDArray[np.float64]:
         points, colours = xyz @ basis.T, rgb / 255
         low, high = np.percentile(points, [OUTLIER_PERCENT, 100 - OUTLIER_PERCENT], axis=0)
         margin = 0.15 * (high - low)
-        kept = np.flatnonzero(((points >= low - margin) & (points <= high + margin)).all(1))
+        eye = (run.poses[:, :3, 3] @ basis[2]).max()
+        roof = max(eye + HEADROOM * (eye - low[2]), np.median(points[:, 2]))
+        kept = np.flatnonzero(((points >= low - margin) & (points <= high + margin)).all(1) & (points[:, 2] <= roof))
         order = kept[np.argsort(points[kept, 2])]  # the highest are drawn last
-        axes.scatter(points[order, 0], points[order, 1], c=colours[order], s=5, marker="s", linewidths=0)
+        axes.scatter(points[order, 0], points[order, 1], c=colours[order], s=3, marker="s", linewidths=0)
     for segment in np.unique(run.segments):
         path = run.poses[run.segments == segment, :3, 3] @ basis[:2].T
         axes.plot(*path.T, color=f"C{(3 + segment) % 10}", linewidth=1.5, marker="o", markevery=[0])
