@@ -10,7 +10,7 @@ SHARPNESS = 100.0  # about SigLIP2's own logit scale
 _GROUPS = {
     0.9: "man, woman, child, human face, human hand, human arm, human legs, shirt worn by a person, "
     "jacket worn by a person, trousers worn by a person, dog, cat, bird, horse, cow, car, bus, truck, motorcycle, "
-    "cyclist, pedestrian",
+    "cyclist, group of people",
     0.6: "ball, bicycle, trolley, pram, boat, train",
     0.35: "chair, office chair, stool, door, cardboard box, bag, suitcase",
     0.15: "cup, bottle, book, sheet of paper, laptop, mobile phone, camera, toy, cushion, curtain, waste bin, bowl",
@@ -18,7 +18,7 @@ _GROUPS = {
     0.0: "wall, floor, wooden floor, tiled floor, ceiling, window, stairs, pillar, rug, desk, shelf, bookcase, "
     "cabinet, wardrobe, kitchen counter, sink, stove, refrigerator, toilet, sofa, bed, picture frame, poster, "
     "whiteboard, radiator, building, road, pavement, fence, pole, sign, grass, bush, ground, rock, sky, "
-    "lawn, room, blank wall, plain background, texture",
+    "lawn, street, room, blank wall, plain background, texture",
 }
 MOVABILITY = {name: value for value, names in _GROUPS.items() for name in names.split(", ")}
 PROMPTS = [f"a photo of a {name}" for name in MOVABILITY]

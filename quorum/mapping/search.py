@@ -11,7 +11,7 @@ from scipy.spatial import KDTree
 from torch import Tensor
 
 from quorum.errors import QuorumError
-from quorum.field.movability import PROMPTS
+from quorum.field.movability import MOVABILITY, PROMPTS
 from quorum.field.pca import AffineMap
 from quorum.models.text import TextEncoder, canonical
 
@@ -22,9 +22,10 @@ EVIDENCE_NEEDED = 0.06  # in cosines: the evidence that scores MATCH
 EVIDENCE_SCALE = 0.04
 MATCH = 0.5
 CORE = 0.4  # how far from MATCH towards its cluster's best score a voxel must be to stay in the cluster
-LINK = 2.0  # in voxel edges; centres are means, so neighbours lie up to two edges apart
-MIN_VOXELS = 6
+LINK = 3.0  # in voxel edges; far surfaces are sampled more sparsely than the voxels
+MIN_VOXELS = 3
 MIN_SHARE = 0.05  # of the support of the strongest cluster; less is a fragment or an echo of it
+SUPPORT_POWER = 0.15  # lets a well-seen object outrank a small patch that matches a little better
 CHUNK = 16384
 
 
@@ -64,7 +65,8 @@ def embed(text: str) -> tuple[Tensor, Tensor]:
     """Return the embeddings of a query (d,) and of the everyday things (m, d) that it competes with."""
     query = _text_encoder().encode([prompt(text)])[0]
     vocabulary = _text_encoder().encode_cached(PROMPTS)
-    return query, vocabulary[vocabulary @ query < SYNONYM]
+    named = torch.tensor([f" {name} " in f" {canonical(text)} " for name in MOVABILITY])  # "book" in "a blue book"
+    return query, vocabulary[~named & (vocabulary @ query < SYNONYM)]
 
 
 def relevance(codes: Tensor, decoder: AffineMap, query: Tensor, rivals: Tensor) -> Tensor:
@@ -91,14 +93,17 @@ def find_hits(label: str, scores: Tensor, centres: Tensor, sightings: Tensor, vo
         clusters += _connected(core, centres, LINK * voxel_size)
     weights = (scores - MATCH) * sightings.sqrt()
     supports = [float(weights[cluster].sum()) for cluster in clusters]
-    needed = MIN_SHARE * max(supports, default=0.0)
+    strongest = max(supports, default=0.0)
     hits = []
-    for cluster in (cluster for cluster, support in zip(clusters, supports, strict=True) if support >= needed):
-        points, shares = centres[cluster], weights[cluster] / weights[cluster].sum()
+    for cluster, support in zip(clusters, supports, strict=True):
+        if support < MIN_SHARE * strongest:
+            continue
+        points, shares = centres[cluster], weights[cluster] / support
+        score = MATCH + float(shares @ scores[cluster] - MATCH) * (support / strongest) ** SUPPORT_POWER
         x, y, z = (shares @ points).tolist()
         dx, dy, dz = (points.amax(0) - points.amin(0) + voxel_size).tolist()
         best = int(cluster[scores[cluster].argmax()])
-        hits.append(Hit(best, label, float(shares @ scores[cluster]), (x, y, z), (dx, dy, dz)))
+        hits.append(Hit(best, label, score, (x, y, z), (dx, dy, dz)))
     return sorted(hits, key=lambda hit: -hit.score)
 
 
