@@ -10,6 +10,7 @@ from hypothesis import settings
 import quorum
 from quorum.geometry import Camera
 from quorum.geometry.view import DepthView
+from quorum.native import loader
 
 settings.register_profile("repeatable", derandomize=True, database=None, deadline=None, max_examples=50)
 settings.load_profile("repeatable")
@@ -81,3 +82,22 @@ def make_scene(make_run):
         return folder
 
     return make
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request):
+    if request.param == "cuda" and not torch.cuda.is_available():
+        pytest.skip("no GPU")
+    return request.param
+
+
+@pytest.fixture(params=["cpu", "cpu_avx2", "cpu_avx512", "cuda"])
+def kernel_device(request, monkeypatch):
+    """Select each build of the kernels that this machine can run, and return its device."""
+    best, build = loader.backend_name("cpu"), request.param
+    if not (torch.cuda.is_available() if build == "cuda" else build <= best):
+        pytest.skip(f"this machine cannot run {build}")
+    monkeypatch.setattr(loader, "backend_name", lambda _: build)
+    loader.library.cache_clear()
+    yield build.partition("_")[0]
+    loader.library.cache_clear()

@@ -44,7 +44,8 @@ def pixel_grid(height: int, width: int, device: torch.device | str = "cpu") -> T
 class Camera:
     """Intrinsics in pixels, with pixel centres at integers and OpenCV's k1 and k2.
 
-    `readout` is the time in seconds from the top row to the bottom row; 0 is a global shutter.
+    `readout` is the time in seconds that the shutter takes from top to bottom, or from left to right in a portrait
+    image. It is negative for the opposite direction, and 0 for a global shutter.
     """
 
     width: int

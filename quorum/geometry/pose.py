@@ -9,16 +9,21 @@ from scipy.spatial.transform import Rotation
 from torch import Tensor
 
 
+def generators() -> Tensor:
+    """Return the six generators of SE(3), (6, 4, 4) float64."""
+    result = torch.zeros(6, 4, 4, dtype=torch.float64)
+    for axis in range(3):
+        a, b = (axis + 1) % 3, (axis + 2) % 3
+        result[axis, axis, 3] = result[3 + axis, b, a] = 1
+        result[3 + axis, a, b] = -1
+    return result
+
+
 @cache
 def _basis(dtype: torch.dtype, device: torch.device) -> tuple[Tensor, Tensor]:
-    """Return the six generators of SE(3), flattened, and the identity."""
+    """Return the generators, flattened, and the identity."""
     with torch.inference_mode(False):  # cached tensors must stay usable by autograd
-        generators = torch.zeros(6, 4, 4, dtype=dtype)
-        for axis in range(3):
-            a, b = (axis + 1) % 3, (axis + 2) % 3
-            generators[axis, axis, 3] = generators[3 + axis, b, a] = 1
-            generators[3 + axis, a, b] = -1
-        return generators.flatten(1).to(device), torch.eye(4, dtype=dtype, device=device)
+        return generators().flatten(1).to(device, dtype), torch.eye(4, dtype=dtype, device=device)
 
 
 def from_twist(twist: Tensor) -> Tensor:
@@ -26,16 +31,16 @@ def from_twist(twist: Tensor) -> Tensor:
 
     It agrees with the exponential to second order, is exactly rigid, and has no branch at zero.
     """
-    generators, identity = _basis(twist.dtype, twist.device)
-    half = (0.5 * twist @ generators).unflatten(-1, (4, 4))
+    basis, identity = _basis(twist.dtype, twist.device)
+    half = (0.5 * twist @ basis).unflatten(-1, (4, 4))
     return torch.linalg.solve_ex(identity - half, identity + half).result
 
 
 def to_twist(T: Tensor) -> Tensor:
     """Invert `from_twist`, for rotations under half a turn."""
-    generators, identity = _basis(T.dtype, T.device)
+    basis, identity = _basis(T.dtype, T.device)
     half = torch.linalg.solve_ex(T + identity, T - identity).result
-    return 2 * half.flatten(-2) @ generators.T / generators.square().sum(1)
+    return 2 * half.flatten(-2) @ basis.T / basis.square().sum(1)
 
 
 def inverse(T: Tensor) -> Tensor:

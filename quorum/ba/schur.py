@@ -1,0 +1,84 @@
+"""One damped Gauss-Newton step, with the disparities eliminated."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from quorum.ba.linear import IndexSum, SymmetricSystem, block_places
+from quorum.ba.problem import Backend, Linearisation, Problem, State
+from quorum.native import indices
+
+# Keeps an unknown that nothing observes where it is.
+RIDGE = 1e-6
+
+
+class Schur:
+    """The sparsity of one problem, worked out once and used for every step."""
+
+    def __init__(self, problem: Problem, state: State, backend: Backend, *, differentiable: bool = False) -> None:
+        self.problem, self.backend = problem, backend
+        frames, device = len(state.poses), state.poses.device
+        # The camera is one more node of six parameters, after the poses.
+        free = np.empty((frames + 1, 6), bool)
+        free[:-1], free[-1] = problem.free_poses.numpy().reshape(frames, -1), problem.free_camera
+        n = self.unknowns = int(free.sum())
+        place = np.full(free.shape, n + 1)
+        place[free] = np.arange(n)
+        self.place = torch.from_numpy(place).to(device)
+
+        source, target = problem.source.numpy(), problem.target.numpy()
+        shared = np.tile([*place[-1], n], (len(source), 1))
+        edge_places = torch.from_numpy(np.concatenate([place[source], place[target], shared], 1)).to(device)
+        unknown, camera = torch.arange(n, device=device), self.place[-1]
+        places = [block_places(edge_places, edge_places), (unknown, unknown)]
+        if problem.camera_prior is not None:
+            places += [(camera, camera), (camera, torch.full_like(camera, n))]
+        if problem.free_disparity:
+            places.append(self._pair_couplings(state, free.any(1)))
+        rows, columns = (torch.cat(parts) for parts in zip(*places, strict=True))
+        self.system = SymmetricSystem(rows, columns, n, differentiable=differentiable)
+        self.eye = torch.eye(19, dtype=torch.float64, device=device)
+        self.ridge = state.poses.new_full((n,), RIDGE / 2)
+
+    def _pair_couplings(self, state: State, movable: np.ndarray) -> tuple[Tensor, Tensor]:
+        """List the pairs of couplings that share a keyframe's disparities, and return their places."""
+        keyframes, cell_device, device = np.arange(len(state.disparity)), state.disparity.device, self.place.device
+        owner = np.concatenate([self.problem.source.numpy(), keyframes, keyframes])
+        node = np.concatenate([self.problem.target.numpy(), keyframes, np.full_like(keyframes, len(state.poses))])
+        slots = np.flatnonzero(movable[node])
+        slots = slots[np.argsort(owner[slots], kind="stable")]
+        position = np.arange(len(slots))
+        partners = np.searchsorted(owner[slots], owner[slots], side="right") - position
+        first = np.repeat(position, partners)
+        left = slots[first]
+        right = slots[first + np.arange(len(first)) - (np.cumsum(partners) - partners)[first]]
+
+        self.pairs = tuple(indices(values, cell_device) for values in (left, right, owner[left]))
+        self.node = torch.from_numpy(node).to(device)
+        self.by_keyframe = IndexSum(torch.from_numpy(owner).to(cell_device), len(keyframes))
+        # The system adds its transpose, so a coupling with itself counts half; only that pair brings a gradient.
+        same = torch.from_numpy(left == right).to(device)[:, None]
+        self.pair_factor = torch.cat([(0.5 * same - 1).expand(-1, 6), -1.0 * same], 1)[:, None].double()
+        rows, columns = (self.place[torch.from_numpy(node[side]).to(device)] for side in (left, right))
+        return block_places(rows, torch.cat([columns, torch.full_like(columns[:, :1], self.unknowns)], 1))
+
+    def step(self, state: State, linear: Linearisation, damping: float) -> tuple[Tensor, Tensor | None]:
+        """Return the steps of poses and camera (frames + 1, 6) and of the disparities (keyframes, cells)."""
+        problem, device = self.problem, self.place.device
+        values = [(linear.blocks.to(device) * (0.5 + 0.5 * damping * self.eye)).flatten(), self.ridge]
+        if (camera_prior := problem.camera_prior) is not None:
+            values += [0.5 * camera_prior.weight, camera_prior.weight * camera_prior.offset(state.intrinsics)]
+        if problem.free_disparity:
+            curvature, slope = linear.curvature, linear.slope
+            if (prior := problem.disparity_prior) is not None:
+                curvature = (curvature.view_as(state.disparity) + prior.weight).flatten(1)
+                slope = slope + (prior.weight * (state.disparity - prior.mean)).flatten(1)
+            variance = 1 / (curvature * (1 + damping) + RIDGE)
+            blocks = self.backend.eliminate(linear.coupling, variance, slope, self.pairs)
+            values.append((blocks.to(device) * self.pair_factor).flatten())
+
+        step = torch.nn.functional.pad(self.system.solve(torch.cat(values)), (0, 2))[self.place]
+        if not problem.free_disparity:
+            return step, None
+        pulled = (step[self.node, None].to(linear.coupling) @ linear.coupling)[:, 0]
+        return step, -variance * (slope + self.by_keyframe(pulled))

@@ -1,0 +1,59 @@
+"""Every setting, with its default. Distances are in grid cells of 8x8 working pixels."""
+
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+
+class Section(BaseModel):
+    """Settings that cannot be changed or misspelt."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class CameraConfig(Section):
+    """What is known about the camera, and what may be estimated."""
+
+    calibration: Path | None = None  # a camera.json; its lens is then held fixed
+    focal: float | None = Field(None, gt=0)  # a starting value in source pixels, in place of metadata or the prior
+    distortion: bool = True  # estimate k1, k2 and the principal point where the data supports them
+    rolling_shutter: bool = True  # estimate the readout time where the data supports it
+
+
+class TrackingConfig(Section):
+    """Resolution, keyframes and the graph."""
+
+    pixels: int = Field(512 * 384, ge=160 * 120, le=1920 * 1080)  # larger frames are scaled down to this area
+    keyframe_flow: float = Field(0.09, gt=0, le=0.3)  # mean flow that makes a keyframe, as a share of √area
+    window: int = Field(6, ge=3, le=64)  # keyframes in local bundle adjustment
+    neighbours: int = Field(5, ge=2, le=16)  # earlier keyframes that a new one is matched with
+    loops: bool = True  # close loops, relocalise and join segments
+
+
+class KernelConfig(Section):
+    """Where Barron's shape α comes from."""
+
+    # "consensus": votes of all views, per region. "per_edge": one edge's cosine. "fixed": `alpha` everywhere.
+    mode: Literal["consensus", "per_edge", "fixed"] = "consensus"
+    alpha: float = Field(0.0, ge=-2, le=2)  # the shape of a stable cell; unstable cells go down to -2
+
+
+class FieldConfig(Section):
+    """The embedding field, and one switch for each of its consumers."""
+
+    enabled: bool = True
+    dimensions: int = Field(256, ge=16, le=1024)
+    flow_prior: bool = True
+    topology: bool = True
+    residual: bool = True
+    stability: bool = True
+
+
+class Config(Section):
+    """All settings."""
+
+    camera: CameraConfig = CameraConfig()
+    tracking: TrackingConfig = TrackingConfig()
+    kernel: KernelConfig = KernelConfig()
+    field: FieldConfig = FieldConfig()

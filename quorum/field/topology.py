@@ -1,0 +1,24 @@
+"""Consumer 2: choose edges and loop candidates by what the keyframes show."""
+
+from torch import Tensor
+from torch.nn import functional
+
+DISSIMILARITY_COST = 5.0  # cells of flow that a cosine of 0 is worth
+CANDIDATES = 3
+MIN_COSINE = 0.3  # descriptors are centred, so unrelated views score about 0
+
+
+def pooled(tokens: Tensor, stability: Tensor) -> Tensor:
+    """Return a unit descriptor of the stable part of a view, from tokens (rows, columns, c) and (rows, columns)."""
+    return functional.normalize(stability.flatten() @ tokens.flatten(0, 1), dim=0)
+
+
+def edge_cost(flow: Tensor, cosine: Tensor) -> Tensor:
+    """Return the cost of linking keyframes with this mean induced flow and this cosine of descriptors."""
+    return flow + DISSIMILARITY_COST * (1 - cosine)
+
+
+def retrieve(cosine: Tensor) -> list[int]:
+    """Return the indices of the descriptors that are most like a query, best first."""
+    values, order = cosine.topk(min(CANDIDATES, len(cosine)))
+    return [int(index) for index in order[values >= MIN_COSINE]]

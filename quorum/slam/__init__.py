@@ -1,0 +1,6 @@
+"""Keyframes, the factor graph, and the front and back ends that keep it solved."""
+
+from quorum.slam.semantics import Semantics
+from quorum.slam.system import Slam
+
+__all__ = ["Semantics", "Slam"]

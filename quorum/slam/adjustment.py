@@ -1,0 +1,125 @@
+"""Run bundle adjustment on part of the graph, and keep the result."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from quorum import ba
+from quorum.config import Config
+from quorum.field import residual, stability
+from quorum.geometry.grid import fill, sample
+from quorum.matching import Matches
+from quorum.slam import residuals
+from quorum.slam.graph import HALF_CERTAIN, Batch, Edge, Graph, Keyframe, concatenate
+from quorum.slam.semantics import Semantics
+import os
+KERNEL_SIGMAS = float(os.environ.get("KS",1.5))  # the robust kernel's scale, in deviations of a match
+SMOOTHNESS = 0.5  # the precision, relative to the median disparity, that holds a cell to its surroundings
+DEVICE_SOLVE_KEYFRAMES = 48  # smaller systems are solved sooner on the CPU than a GPU is launched
+ROTATION = torch.tensor([False] * 3 + [True] * 3)
+
+
+def store_depth(keyframes: Sequence[Keyframe], disparity: Tensor, curvature: Tensor) -> None:
+    """Give keyframes their solved disparities, with poorly known cells filled in from around them."""
+    levels = disparity.flatten(1).median(1).values
+    precision = curvature.view_as(disparity) * torch.minimum(disparity, 2 * levels[:, None, None]).square()
+    known = curvature.view_as(disparity) * levels[:, None, None].square()
+    # Blending a measured cell even slightly would move it by more than its deviation.
+    filled = torch.where(known > HALF_CERTAIN, disparity, fill(disparity, (known / HALF_CERTAIN).clamp(max=1)))
+    for keyframe, grid, certain, level in zip(keyframes, filled, precision, levels.tolist(), strict=True):
+        keyframe.disparity, keyframe.precision, keyframe.level = grid.clone(), certain.clone(), level
+
+
+def held_depth(keyframes: Sequence[Keyframe], held: Sequence[bool], disparity: Tensor) -> ba.DisparityPrior:
+    """Return a prior that keeps `held` keyframes to what is known of their depth, and the others loosely."""
+    weights = [
+        (k.precision / k.disparity.square() if hold else torch.zeros_like(k.disparity)) + SMOOTHNESS / k.level**2
+        for k, hold in zip(keyframes, held, strict=True)
+    ]
+    return ba.DisparityPrior(disparity, torch.stack(weights))
+
+
+class Adjuster:
+    """Turns edges into a problem for the solver."""
+
+    def __init__(self, graph: Graph, config: Config, semantics: Semantics | None) -> None:
+        self.graph, self.kernel, self.semantics = graph, config.kernel, semantics
+        self.residual = config.field.residual
+
+    def alpha(self, stable: Tensor) -> Tensor:
+        """Return Barron's shape for cells of this stability."""
+        return stability.alpha(stable, self.kernel.alpha)
+
+    def problem(
+        self, edges: Sequence[Edge], free: Collection[Keyframe], *, embedding: bool = False
+    ) -> tuple[Batch, ba.Problem]:
+        """Set up `edges` with the poses of `free` unknown. Depth is re-solved where all of its edges take part."""
+        graph, batch = self.graph, Batch.of(edges, self.graph.camera)
+        matches = concatenate(source.edges[target] for source, target in edges)
+        predicted = batch.reproject()
+        stable = torch.stack([source.stability for source, _ in edges])
+        landing = sample(torch.stack([target.stability for _, target in edges])[:, None], matches.position)[:, 0]
+        weight = residuals.trust(torch.minimum(stable, landing))
+        sigma = float(residuals.deviation(matches, matches.squared_error(predicted), weight).nanmedian().nan_to_num(graph.sigma))
+
+        free_poses = torch.zeros(len(batch.shots), 6, dtype=torch.bool)
+        for row, shot in zip(free_poses, batch.shots, strict=True):
+            if isinstance(shot, Keyframe) and shot in free:
+                row.copy_(ROTATION | (shot.segment in graph.solid))
+        problem = ba.Problem(
+            batch.source,
+            batch.target,
+            *matches,
+            free_poses=free_poses,
+            weight=weight,
+            alpha=self.alpha(stable),
+            sigma=KERNEL_SIGMAS * sigma,
+            disparity_prior=held_depth(batch.keyframes, [not whole for whole in _whole(batch)], batch.state.disparity),
+        )
+        return batch, self._with_field(problem, edges, matches, predicted, embedding)
+
+    def _with_field(
+        self, problem: ba.Problem, edges: Sequence[Edge], matches: Matches, predicted: Tensor, embedding: bool
+    ) -> ba.Problem:
+        embedding, per_edge = embedding and self.residual, self.kernel.mode == "per_edge"
+        if self.semantics is None or not (embedding or per_edge):
+            return problem
+        term = self.semantics.compare(edges, predicted[:, :2])
+        if per_edge:
+            problem = replace(problem, alpha=self.alpha(term.cosine))
+        if embedding:
+            sigma = residual.scale(term.cosine[:, ::4, ::4], matches.confidence[:, ::4, ::4] > residuals.CLEAR)
+            problem = replace(problem, embedding=term._replace(sigma=sigma, weight=residual.WEIGHT))
+        return problem
+
+    def solve(self, problem: ba.Problem, state: ba.State, iterations: int, tolerance: float = 1e-3) -> ba.Solution:
+        """Solve, with a large reduced system kept on the device of the cells."""
+        if len(state.disparity) > DEVICE_SOLVE_KEYFRAMES:
+            device = state.disparity.device
+            state = replace(state, poses=state.poses.to(device), intrinsics=state.intrinsics.to(device))
+            if (prior := problem.camera_prior) is not None:
+                problem = replace(problem, camera_prior=ba.CameraPrior(*(part.to(device) for part in prior)))
+        return ba.solve(problem, state, iterations, tolerance=tolerance)
+
+    def keep(self, batch: Batch, problem: ba.Problem, solution: ba.Solution) -> None:
+        """Write a solution into the graph."""
+        state = solution.state
+        for shot, pose, free in zip(batch.shots, state.poses.cpu(), problem.free_poses.any(1).tolist(), strict=True):
+            if free:
+                shot.pose = pose
+        whole = [n for n, complete in enumerate(_whole(batch)) if complete]
+        store_depth([batch.keyframes[n] for n in whole], state.disparity[whole], solution.linearisation.curvature[whole])
+        self.graph.camera = self.graph.camera.with_intrinsics(state.intrinsics)
+
+    def adjust(self, edges: Sequence[Edge], free: Collection[Keyframe], iterations: int, *, embedding: bool = False) -> float:
+        """Solve for the poses of `free` and the depths, keep them, and return the deviation of a match before."""
+        batch, problem = self.problem(edges, free, embedding=embedding)
+        self.keep(batch, problem, self.solve(problem, batch.state, iterations))
+        return problem.sigma / KERNEL_SIGMAS
+
+
+def _whole(batch: Batch) -> list[bool]:
+    """Return for each source whether the batch has all of its edges."""
+    return [count == len(k.edges) for k, count in zip(batch.keyframes, batch.source.bincount().tolist(), strict=True)]

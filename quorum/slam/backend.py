@@ -1,0 +1,74 @@
+"""The back end: global bundle adjustment with self-calibration, now and then and once more at the end."""
+
+from quorum.config import Config
+from quorum.matching import Reach
+from quorum.slam.adjustment import KERNEL_SIGMAS, Adjuster
+from quorum.slam.calibration import READOUT, Calibration
+from quorum.slam.consensus import Consensus
+from quorum.slam.graph import Graph, Keyframe
+from quorum.slam.linking import Linker
+from quorum.slam.trajectory import Trajectory
+import os
+FIRST, GROWTH = 4, 1.6  # keyframes at the first global solve, and their growth until the next
+EXTRA_NEIGHBOURS = int(os.environ.get("EN",2))
+
+
+class Backend:
+    """Solves the whole graph. Its cost stays proportional to the keyframes, as it runs ever more rarely."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        config: Config,
+        linker: Linker,
+        adjuster: Adjuster,
+        consensus: Consensus,
+        calibration: Calibration,
+        trajectory: Trajectory,
+    ) -> None:
+        self.graph, self.linker, self.adjuster, self.consensus = graph, linker, adjuster, consensus
+        self.calibration, self.trajectory, self.max_edges = calibration, trajectory, 3 * config.tracking.neighbours
+        self.next_size = float(FIRST)
+        self.timed: set[Keyframe] = set()
+
+    @property
+    def due(self) -> bool:
+        """Whether the graph has grown enough for another solve."""
+        return len(self.graph.keyframes) >= self.next_size
+
+    def solve(self, iterations: int = 8) -> None:
+        """Adjust all poses and depths, and the camera."""
+        graph = self.graph
+        self.next_size = GROWTH * len(graph.keyframes)
+        if not (edges := graph.edges()):
+            return
+        self._time([k for k in graph.keyframes[:-1] if k not in self.timed])
+        origins = {keyframe.segment: keyframe for keyframe in reversed(graph.keyframes)}
+        batch, problem = self.adjuster.problem(edges, set(graph.keyframes) - set(origins.values()))
+        self.adjuster.keep(batch, problem, self.calibration.solve(self.adjuster, problem, batch.state, iterations))
+        if os.environ.get("V"): print(" global",len(graph.keyframes),len(edges),"sigma %.3f"%(problem.sigma/KERNEL_SIGMAS),graph.camera.intrinsics().numpy().round(3))
+
+    def _time(self, keyframes: list[Keyframe]) -> None:
+        """Measure the velocities that the rolling shutter needs, from the frames just before and after."""
+        if READOUT in self.calibration.untried or self.graph.camera.readout:
+            self.trajectory.refine(sorted({k.frame + side for k in keyframes for side in (-1, 1)}), references=1)
+            for keyframe in keyframes:
+                keyframe.velocity = self.trajectory.velocity(keyframe.frame)
+        self.timed.update(keyframes)
+
+    def finish(self) -> None:
+        """Add the edges that the final geometry suggests, match and vote again, and solve to convergence."""
+        graph = self.graph
+        self.solve()
+        old, new = graph.edges(), {}
+        for keyframe in graph.keyframes:
+            others = [k for k in graph.segment(keyframe.segment) if k is not keyframe and k not in keyframe.edges]
+            room = [k for k in others if len(k.edges) < self.max_edges and frozenset((k, keyframe)) not in new]
+            wanted = min(EXTRA_NEIGHBOURS, max(self.max_edges - len(keyframe.edges), 0))
+            new |= {frozenset((k, keyframe)): (keyframe, k) for k in self.linker.nearby(keyframe, room)[:wanted]}
+        self.linker.match(old, Reach.NEAR)
+        self.linker.link(list(new.values()), Reach.MEDIUM)
+        for _ in range(2):
+            self.consensus.vote(graph.keyframes)
+            self.timed.clear()
+            self.solve(12)

@@ -1,0 +1,62 @@
+"""Self-calibration: each part of the camera model is freed only once it explains the matches clearly better."""
+
+from dataclasses import replace
+
+import torch
+
+from quorum import ba
+from quorum.config.schema import CameraConfig
+from quorum.geometry import Camera
+from quorum.slam.adjustment import Adjuster
+import os
+FOCAL, CENTRE, DISTORTION, READOUT = frozenset({0}), frozenset({1, 2}), frozenset({3, 4}), frozenset({5})
+MIN_GAIN = float(os.environ.get("MG",0.01))  # the share of the cost that a part must remove
+# A parameter this far from its start must have removed PRIOR_SHARE of the cost: log focal, centre as a share of
+# the width, k1, k2 and seconds. Residuals are too correlated for a prior of fixed weight to mean anything.
+SPREAD = (0.3, 0.03, 0.03, 0.3, 0.3, 0.05)
+PRIOR_SHARE = float(os.environ.get("PS",0.005))
+MAX_FOCAL_RATIO = 4.0
+MAX_READOUT = 0.07
+TRIAL_ITERATIONS = 5
+
+
+class Calibration:
+    """Remembers where the camera started and which of its parts the data has supported so far."""
+
+    def __init__(self, start: Camera, config: CameraConfig, *, known: bool) -> None:
+        self.start = start
+        self.free = frozenset() if known else FOCAL
+        lens = [DISTORTION, CENTRE] if config.distortion and not known else []
+        self.untried = ([READOUT] if config.rolling_shutter and not start.readout else []) + lens
+
+    def freeing(self, problem: ba.Problem, parts: frozenset[int], cost: float) -> ba.Problem:
+        """Return `problem` with these camera parameters unknown, under a prior that suits a cost of this size."""
+        spread = torch.tensor(SPREAD, dtype=torch.float64)
+        spread[1:3] *= self.start.width
+        prior = ba.CameraPrior(self.start.intrinsics(), PRIOR_SHARE * cost / spread**2)
+        return replace(problem, free_camera=tuple(n in parts for n in range(6)), camera_prior=prior)
+
+    def plausible(self, state: ba.State) -> bool:
+        """Return whether a solved camera could be real."""
+        camera = self.start.with_intrinsics(state.intrinsics)
+        corners = torch.tensor([[0.0, 0.0], [camera.width - 1, camera.height - 1]], dtype=torch.float64)
+        invertible = torch.allclose(camera.project(camera.unproject(corners)), corners, atol=0.01)
+        ratio = camera.fx / self.start.fx
+        return invertible and 1 / MAX_FOCAL_RATIO < ratio < MAX_FOCAL_RATIO and abs(camera.readout) < MAX_READOUT
+
+    def solve(self, adjuster: Adjuster, problem: ba.Problem, state: ba.State, iterations: int) -> ba.Solution:
+        """Solve with the supported parts free, then try each of the others."""
+        fixed = adjuster.solve(problem, state, 1)
+        cost = fixed.costs[-1]
+        best = adjuster.solve(self.freeing(problem, self.free, cost), fixed.state, iterations, 2e-4)
+        if not self.plausible(best.state):
+            return adjuster.solve(problem, fixed.state, iterations)
+        for part in list(self.untried):
+            # Further steps alone lower the cost a little; that is not to the new part's credit.
+            drift = TRIAL_ITERATIONS * (best.costs[-2] - best.costs[-1]) if best.reason == "iterations" and len(best.costs) > 1 else 0
+            trial = adjuster.solve(self.freeing(problem, self.free | part, cost), best.state, TRIAL_ITERATIONS, 5e-4)
+            if os.environ.get("V"): print("  trial",set(part),round(1-trial.costs[-1]/best.costs[-1],4),round(drift/cost,4),trial.state.intrinsics.numpy().round(3))
+            if trial.costs[-1] + drift < (1 - MIN_GAIN) * best.costs[-1] and self.plausible(trial.state):
+                best, self.free = trial, self.free | part
+                self.untried.remove(part)
+        return best

@@ -1,0 +1,63 @@
+"""A pose from sparse features, for when there is no guess close enough for dense matching."""
+
+from functools import lru_cache
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor
+
+from quorum.matching import CELL
+from quorum.slam.graph import Graph, Keyframe
+from quorum.slam.spool import Spool
+
+FEATURES = 1000
+RATIO = 0.85
+MIN_INLIERS = 10
+TOLERANCE = 0.75  # cells
+CACHED_FRAMES = 256
+
+
+class Features:
+    """RootSIFT matches to a keyframe's depth, and RANSAC over them."""
+
+    def __init__(self, graph: Graph, spool: Spool) -> None:
+        self.graph, self.spool = graph, spool
+        self._sift = cv2.SIFT.create(FEATURES, contrastThreshold=0.01)
+        self._detected = lru_cache(CACHED_FRAMES)(self._detect)
+
+    def _detect(self, frame: int) -> tuple[Tensor, Tensor]:
+        """Return positions (n, 2) in cells and unit descriptors (n, 128)."""
+        points, descriptors = self._sift.detectAndCompute(cv2.cvtColor(self.spool[frame], cv2.COLOR_RGB2GRAY), None)
+        if not points:
+            return torch.empty(0, 2), torch.empty(0, 128)
+        cells = (torch.tensor([point.pt for point in points]) + 0.5) / CELL - 0.5
+        return cells, torch.nn.functional.normalize(torch.from_numpy(descriptors), p=1).sqrt()
+
+    def pose(self, keyframe: Keyframe, frame: int) -> Tensor | None:
+        """Return T_camera_world of `frame` in the keyframe's segment, or None if the two do not match."""
+        (known, ours), (seen, theirs) = self._detected(keyframe.frame), self._detected(frame)
+        if min(len(known), len(seen)) < MIN_INLIERS:
+            return None
+        camera = self.graph.camera
+        cosine, nearest = (ours @ theirs.T).topk(2)
+        x, y = (known[:, axis].round().long().clamp(0, size - 1) for axis, size in enumerate((camera.width, camera.height)))
+        keep = (1 - cosine[:, 0] < RATIO**2 * (1 - cosine[:, 1])) & (keyframe.stability.cpu()[y, x] > 0.5)
+        if keep.sum() < MIN_INLIERS:
+            return None
+        points = camera.unproject(known) / (keyframe.disparity.cpu()[y, x, None] / keyframe.level).clamp(min=0.05)
+        rays = camera.unproject(seen[nearest[:, 0]])[:, :2]
+        found, rotation, shift, inliers = cv2.solvePnPRansac(
+            points[keep].double().numpy(),
+            rays[keep].double().numpy(),
+            np.eye(3),
+            np.zeros(4),
+            iterationsCount=500,
+            reprojectionError=TOLERANCE / camera.fx,
+            flags=cv2.SOLVEPNP_AP3P,
+        )
+        if not found or len(inliers) < MIN_INLIERS or not np.isfinite(shift).all():
+            return None
+        pose = torch.eye(4, dtype=torch.float64)
+        pose[:3, :3], pose[:3, 3] = torch.from_numpy(cv2.Rodrigues(rotation)[0]), torch.from_numpy(shift[:, 0]) / keyframe.level
+        return pose @ keyframe.pose

@@ -1,0 +1,100 @@
+"""The front end: make a keyframe, link it to its neighbours, and solve the window around it."""
+
+import cv2
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from quorum.config import Config
+from quorum.field.stability import Affinity
+from quorum.geometry.camera import pixel_grid
+from quorum.geometry.grid import fill, inside, resize
+from quorum.matching import Matcher, Reach
+from quorum.slam.adjustment import Adjuster
+from quorum.slam.consensus import Consensus
+from quorum.slam.graph import Batch, Graph, Keyframe, Shot
+from quorum.slam.linking import Linker
+from quorum.slam.loops import neighbourhood
+from quorum.slam.semantics import Semantics
+
+
+class Frontend:
+    """Grows the graph by one keyframe at a time."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        config: Config,
+        matcher: Matcher,
+        linker: Linker,
+        adjuster: Adjuster,
+        consensus: Consensus,
+        semantics: Semantics | None,
+    ) -> None:
+        self.graph, self.config, self.matcher, self.semantics = graph, config.tracking, matcher, semantics
+        self.linker, self.adjuster, self.consensus = linker, adjuster, consensus
+
+    def texture(self, shot: Shot) -> torch.Tensor:
+        """Return the confidence (h, w) with which a frame matches itself."""
+        cells = pixel_grid(self.graph.camera.height, self.graph.camera.width, shot.features.device).movedim(-1, 0)
+        return self.matcher.match([shot.features], [shot.features], cells[None], Reach.NEAR).confidence[0]
+
+    def create(self, shot: Shot, image: NDArray[np.uint8], segment: int, previous: Keyframe | None) -> Keyframe:
+        """Add a keyframe with flat depth and no edges. It inherits the scale and verdicts of `previous`."""
+        texture = self.texture(shot)
+        small = torch.from_numpy(cv2.resize(image, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA))
+        movability = None if self.semantics is None else self.semantics.add(shot.frame, image)
+        tokens = self.consensus.appearance(shot.frame, small).to(texture)
+        prior, level = self.consensus.prior(tokens, movability, previous), 1.0 if previous is None else previous.level
+        keyframe = Keyframe(
+            **vars(shot),
+            segment=segment,
+            image=small,
+            disparity=torch.full_like(texture, level),
+            level=level,
+            precision=torch.zeros_like(texture),
+            texture=texture,
+            regions=Affinity.between(tokens, tokens),
+            prior=prior,
+            stability=resize(prior[None, None], texture.shape)[0, 0].sigmoid(),
+            support=torch.zeros_like(texture),
+        )
+        self.graph.keyframes.append(keyframe)
+        return keyframe
+
+    def connect(self, keyframe: Keyframe, reference: Keyframe) -> None:
+        """Give a new keyframe depth and edges, starting from the keyframe that it was tracked against."""
+        self._inherit_depth(keyframe, reference)
+        known = neighbourhood(reference) - {reference}
+        nearby = self.linker.nearby(keyframe, [k for k in self.graph.keyframes if k in known])
+        neighbours = [reference, *nearby][: self.config.neighbours]
+
+        # Depth and verdicts come first, under the tracked pose, so that movers never get to pull on it.
+        outgoing = [(keyframe, other) for other in neighbours]
+        self.linker.match(outgoing, Reach.FAR)
+        self.adjuster.adjust(outgoing, free=(), iterations=4)
+        self.linker.match(outgoing, Reach.NEAR)
+        self.linker.match([(other, keyframe) for other in neighbours], Reach.MEDIUM)
+        self.consensus.vote([keyframe])
+        self._solve_window(keyframe, embedding=True)
+        self.consensus.vote([reference, keyframe])
+        self.graph.sigma += 0.3 * (self._solve_window(keyframe, embedding=False) - self.graph.sigma)
+
+    def _solve_window(self, keyframe: Keyframe, *, embedding: bool) -> float:
+        members = self.graph.segment(keyframe.segment)
+        window = members[-self.config.window :]
+        edges = [(source, target) for source in window for target in source.edges]
+        edges += [(target, source) for source, target in edges if target not in window]
+        return self.adjuster.adjust(edges, set(window) - {members[0]}, iterations=4, embedding=embedding)
+
+    def _inherit_depth(self, keyframe: Keyframe, reference: Keyframe) -> None:
+        """Project the reference's depth into the new view; the nearest surface wins each cell."""
+        height, width = reference.disparity.shape
+        seen = Batch.of([(reference, keyframe)], self.graph.camera).reproject()
+        usable = inside(seen, height, width)[0] & (reference.stability > 0.5)
+        if usable.any():
+            x, y, disparity = seen[0][:, usable]
+            cell = y.round().long() * width + x.round().long()
+            landed = seen.new_zeros(height * width).scatter_reduce_(0, cell, disparity, "amax").view(1, height, width)
+            keyframe.disparity = fill(landed, (landed > 0).float())[0].clamp(min=0.01 * reference.level)
+            keyframe.level = float(keyframe.disparity.median())

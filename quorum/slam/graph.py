@@ -1,0 +1,105 @@
+"""The factor graph: keyframes, the matches between them, and the camera that they share."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from quorum import ba
+from quorum.field.stability import Affinity
+from quorum.geometry import Camera
+from quorum.matching import Matches
+
+# A disparity known to a tenth of its value has a certainty of one half.
+HALF_CERTAIN = 100.0
+START_SIGMA = 0.04
+
+
+@dataclass(eq=False)
+class Shot:
+    """A frame that can be matched against."""
+
+    frame: int
+    timestamp: float
+    features: Tensor
+    pose: Tensor  # (4, 4) float64 T_camera_world, on the CPU
+    velocity: Tensor = field(default_factory=lambda: torch.zeros(6, dtype=torch.float64))  # twist per second
+
+
+@dataclass(eq=False, kw_only=True)
+class Keyframe(Shot):
+    """A frame with depth and a verdict on what moves in it. Grids are (h, w)."""
+
+    segment: int
+    image: Tensor  # (4h, 4w, 3) uint8, on the CPU
+    disparity: Tensor
+    level: float  # the median disparity, which is the local scale
+    precision: Tensor  # of the disparity, relative to its value
+    texture: Tensor  # the confidence that each cell has when matched with itself
+    regions: Affinity
+    prior: Tensor  # log odds of being static before any vote, per token
+    stability: Tensor  # the probability of being static
+    support: Tensor  # how many views agree with the cell's depth
+    edges: dict["Keyframe", Matches] = field(default_factory=dict, repr=False)  # by target; one edge each
+
+    @property
+    def certainty(self) -> Tensor:
+        """How well each disparity is known, in [0, 1]."""
+        return self.precision / (self.precision + HALF_CERTAIN)
+
+    def rescale(self, factor: float) -> None:
+        """Make the scene in front of this keyframe `factor` times as large."""
+        self.disparity, self.level = self.disparity / factor, self.level / factor
+        self.velocity = torch.cat([factor * self.velocity[:3], self.velocity[3:]])
+
+
+Edge = tuple[Keyframe, Keyframe]
+
+
+def concatenate(matches: Iterable[Matches]) -> Matches:
+    """Return the edges of several batches as one."""
+    return Matches(*(torch.cat(parts) for parts in zip(*matches, strict=True)))
+
+
+class Batch(NamedTuple):
+    """Some pairs of frames, numbered for the solver."""
+
+    shots: list[Shot]  # the keyframes first
+    keyframes: list[Keyframe]  # those that are a source
+    source: Tensor
+    target: Tensor
+    state: ba.State
+
+    @classmethod
+    def of(cls, pairs: Sequence[tuple[Keyframe, Shot]], camera: Camera) -> "Batch":
+        """Gather the present state of the frames in `pairs`."""
+        keyframes = list(dict.fromkeys(source for source, _ in pairs))
+        number = {shot: n for n, shot in enumerate(dict.fromkeys([*keyframes, *(target for _, target in pairs)]))}
+        source, target = torch.tensor([[number[pair[side]] for pair in pairs] for side in (0, 1)])
+        poses, velocities = torch.stack([s.pose for s in number]), torch.stack([s.velocity for s in number])
+        state = ba.State(poses, torch.stack([k.disparity for k in keyframes]), camera.intrinsics(), velocities)
+        return cls(list(number), keyframes, source, target, state)
+
+    def reproject(self, state: ba.State | None = None) -> Tensor:
+        """Return x, y and disparity (pairs, 3, h, w) of the source cells in the targets."""
+        return ba.reproject(state or self.state, self.source, self.target)
+
+
+@dataclass(eq=False)
+class Graph:
+    """Keyframes in the order of their arrival. Edges never cross from one segment to another."""
+
+    camera: Camera  # in cells
+    keyframes: list[Keyframe] = field(default_factory=list)
+    solid: set[int] = field(default_factory=set)  # the segments that have seen parallax; the others only turn
+    sigma: float = START_SIGMA  # the deviation of a match with unit information
+
+    def segment(self, segment: int) -> list[Keyframe]:
+        """Return the keyframes of one segment."""
+        return [keyframe for keyframe in self.keyframes if keyframe.segment == segment]
+
+    def edges(self) -> list[Edge]:
+        """Return all edges, grouped by source."""
+        return [(source, target) for source in self.keyframes for target in source.edges]

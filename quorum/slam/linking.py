@@ -1,0 +1,86 @@
+"""Choose which keyframes to match, and match them."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from quorum import ba
+from quorum.config import Config
+from quorum.field import flow_prior, topology
+from quorum.geometry.camera import pixel_grid
+from quorum.geometry.grid import inside
+from quorum.matching import Matcher, Matches, Reach
+from quorum.slam import residuals
+from quorum.slam.graph import Batch, Edge, Graph, Keyframe
+from quorum.slam.semantics import Semantics
+
+MIN_OVERLAP = 0.3
+MAX_ZOOM = 1.8  # patches no longer match across a larger change of size
+COARSE = 4  # overlap is judged on every fourth cell
+EDGES_AT_ONCE = 64
+THUMBNAIL = (9, 12)
+
+
+class Linker:
+    """Makes and refreshes the graph's edges."""
+
+    def __init__(self, graph: Graph, matcher: Matcher, config: Config, semantics: Semantics | None) -> None:
+        self.graph, self.matcher = graph, matcher
+        self.flow_prior = semantics if config.field.flow_prior else None
+        self.topology = semantics if config.field.topology else None
+
+    def likeness(self, keyframe: Keyframe, others: Sequence[Keyframe]) -> Tensor:
+        """Return the cosines of a keyframe's descriptor with the others': the field's, or else a thumbnail's."""
+        if self.topology is not None:
+            descriptors = torch.stack([self.topology.descriptor(k) for k in (keyframe, *others)])
+        else:
+            images = torch.stack([k.image[2::4, 2::4] for k in (keyframe, *others)]).movedim(-1, 1).float()
+            small = functional.adaptive_avg_pool2d(images, THUMBNAIL).flatten(1)
+            descriptors = functional.normalize(small - small.mean(1, keepdim=True))
+        return descriptors[1:] @ descriptors[0]
+
+    def nearby(self, keyframe: Keyframe, others: Sequence[Keyframe]) -> list[Keyframe]:
+        """Return those of `others` that see much of what `keyframe` sees, by rising edge cost."""
+        if not others:
+            return []
+        camera = self.graph.camera
+        coarse = camera.resized(max(camera.width // COARSE, 2), max(camera.height // COARSE, 2))
+        size = coarse.height, coarse.width
+        disparity = functional.adaptive_avg_pool2d(keyframe.disparity[None], size)
+        state = ba.State(torch.stack([k.pose for k in (keyframe, *others)]), disparity, coarse.intrinsics())
+        seen = ba.reproject(state, [0] * len(others), range(1, len(others) + 1)).cpu()
+        zoom = seen[:, 2] / disparity.cpu()
+        shared = inside(seen, *size) & (zoom < MAX_ZOOM) & (zoom > 1 / MAX_ZOOM)
+        flow = (seen[:, :2] - pixel_grid(*size).movedim(-1, 0)).square().sum(1).sqrt().clamp(max=coarse.width)
+        cost = COARSE * flow.mean((1, 2))
+        facing = state.poses[1:, 2, :3] @ state.poses[0, 2, :3] > 0.7
+        index = ((shared.float().mean((1, 2)) > MIN_OVERLAP) & facing).nonzero()[:, 0]
+        cost, visible = cost[index], [others[n] for n in index.tolist()]
+        if self.topology is not None:
+            cost = topology.edge_cost(cost, self.likeness(keyframe, visible))
+        return [visible[n] for n in cost.argsort(stable=True).tolist()]
+
+    def link(self, pairs: Sequence[Edge], reach: Reach) -> None:
+        """Match `pairs` both ways from the present geometry, and keep them as edges."""
+        self.match([edge for a, b in pairs for edge in ((a, b), (b, a))], reach)
+
+    def match(self, edges: Sequence[Edge], reach: Reach) -> None:
+        """Match `edges` from the present geometry. Those that exist already also start from their last matches."""
+        for start in range(0, len(edges), EDGES_AT_ONCE):
+            group = edges[start : start + EDGES_AT_ONCE]
+            guess = Batch.of(group, self.graph.camera).reproject()[:, :2]
+            features = ([edge[side].features for edge in group] for side in (0, 1))
+            matches = self.matcher.match(*features, guess, reach, self._hint(group, guess))
+            for (source, target), position, information in zip(group, *matches, strict=True):
+                source.edges[target] = Matches(position[None].clone(), information[None].clone())
+
+    def _hint(self, edges: Sequence[Edge], guess: Tensor) -> Tensor | None:
+        if all(target in source.edges for source, target in edges):
+            return torch.cat([source.edges[target].position for source, target in edges]) - guess
+        if self.flow_prior is None:
+            return None
+        tokens = (torch.stack([self.flow_prior.tokens(edge[side].frame) for edge in edges]) for side in (0, 1))
+        confidence = torch.stack([source.certainty * residuals.trust(source.stability) for source, _ in edges])
+        return flow_prior.semantic_offset(*tokens, guess, confidence)

@@ -1,0 +1,58 @@
+"""The field as the graph sees it: computed once per keyframe, and read by frame index."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import functional
+
+from quorum import ba
+from quorum.field import topology
+from quorum.field.movability import movability
+from quorum.field.store import Field
+from quorum.geometry.grid import resize
+from quorum.models import Encoder
+from quorum.slam.graph import Edge, Keyframe
+
+CACHED_KEYFRAMES = 64
+
+
+class Semantics:
+    """An encoder and the field that it fills. `prompts` embeds the movability table's categories."""
+
+    def __init__(self, encoder: Encoder, prompts: Tensor, field: Field) -> None:
+        self.encoder, self.prompts, self.field = encoder, prompts, field
+        self._tokens = lru_cache(CACHED_KEYFRAMES)(self._read)
+        self._descriptors: dict[int, tuple[int, Tensor]] = {}
+
+    def add(self, frame: int, image: NDArray[np.uint8]) -> Tensor:
+        """Encode a keyframe, and return the movability of its tokens."""
+        structure, language = self.encoder.encode(image)
+        self.field.add(frame, structure, language)
+        return movability(language, self.prompts)
+
+    def tokens(self, frame: int) -> Tensor:
+        """Return a keyframe's unit tokens (rows, columns, channels)."""
+        return self._tokens(frame, self.field.version)
+
+    def _read(self, frame: int, _version: int) -> Tensor:
+        return functional.normalize(self.field.codes(frame), dim=-1)
+
+    def descriptor(self, keyframe: Keyframe) -> Tensor:
+        """Return the pooled embedding of what stands still in a keyframe, on the CPU."""
+        known = self._descriptors.get(keyframe.frame)
+        if known is None or known[0] != self.field.version:
+            tokens = self.field.codes(keyframe.frame)
+            stability = resize(keyframe.stability[None, None], tokens.shape[:2])
+            known = self._descriptors[keyframe.frame] = self.field.version, topology.pooled(tokens, stability).cpu()
+        return known[1]
+
+    def compare(self, edges: Sequence[Edge], position: Tensor) -> ba.Embedding:
+        """Return the embedding term of `edges` near `position` (edges, 2, h, w), with unit deviation."""
+        slot = {frame: n for n, frame in enumerate(dict.fromkeys(k.frame for edge in edges for k in edge))}
+        field = torch.stack([self.tokens(frame) for frame in slot])
+        source, target = ([slot[edge[side].frame] for edge in edges] for side in (0, 1))
+        return ba.Embedding(ba.embedding_corners(field, source, target, position), (field.shape[1], field.shape[2]), 1.0)

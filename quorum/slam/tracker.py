@@ -1,0 +1,116 @@
+"""Find the pose of one frame against keyframes whose depth is known."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from quorum import ba
+from quorum.geometry.camera import pixel_grid
+from quorum.geometry.grid import inside
+from quorum.matching import Matcher, Matches, Reach
+from quorum.slam import residuals
+from quorum.slam.adjustment import KERNEL_SIGMAS, ROTATION, Adjuster, held_depth
+from quorum.slam.graph import Batch, Graph, Keyframe, Shot
+
+ROUNDS, ITERATIONS = 4, 3
+SETTLED = 0.7  # rounds end once the residuals shrink by less than this factor
+REMATCH_SHIFT = 1.5  # cells that the fit may move from the guess before the matches are redone
+# Support is in cells. A share of the expected support is enough, as long as it is not next to nothing.
+MIN_SUPPORT = 0.008
+GOOD_SHARE, MIN_SHARE = 0.4, 0.12
+
+
+class Fit(NamedTuple):
+    """A frame's pose, and how well its first reference bears it out."""
+
+    pose: Tensor
+    support: float  # the share of all cells that are stable, matched and in agreement
+    share: float  # the same as a share of those that should have been
+    sigma: float
+    flow: float  # the mean in cells
+    overlap: float  # the share of the reference's stable texture that is in view
+    shift: float  # the mean distance in cells from the guess
+    matches: Matches
+    predicted: Tensor  # (references, 3, h, w)
+
+    @property
+    def usable(self) -> bool:
+        """Whether the pose can be believed at all."""
+        return self.support > MIN_SUPPORT and self.share > MIN_SHARE
+
+    @property
+    def good(self) -> bool:
+        """Whether there is no need to look for a better one."""
+        return self.support > 3 * MIN_SUPPORT and self.share > GOOD_SHARE
+
+
+class Tracker:
+    """Matches a frame and solves its pose. Depth may yield as far as it is uncertain, but is not changed."""
+
+    def __init__(self, graph: Graph, matcher: Matcher, adjuster: Adjuster) -> None:
+        self.graph, self.matcher, self.adjuster = graph, matcher, adjuster
+
+    def locate(self, references: Sequence[Keyframe], shot: Shot, reach: Reach, hint: Tensor | None = None) -> Fit:
+        """Refine the pose of `shot`. `hint` has other places (references, 2, h, w) to look for the cells."""
+        fit = self._fit(references, shot, reach, hint)
+        if fit.shift > REMATCH_SHIFT and fit.support > 0:
+            again = self._fit(references, replace(shot, pose=fit.pose), Reach.MEDIUM, fit.matches.position)
+            return max(fit, again, key=lambda option: option.support)
+        return fit
+
+    def _fit(self, references: Sequence[Keyframe], shot: Shot, reach: Reach, hint: Tensor | None) -> Fit:
+        graph = self.graph
+        batch = Batch.of([(keyframe, shot) for keyframe in references], graph.camera)
+        state, guess = batch.state, batch.reproject()[:, :2]
+        sources, offset = [k.features for k in references], None if hint is None else hint - guess
+        matches = self.matcher.match(sources, [shot.features] * len(sources), guess, reach, offset)
+
+        stable = torch.stack([k.stability for k in references])
+        weight, solid = residuals.trust(stable), references[0].segment in graph.solid
+        free = torch.zeros(len(batch.shots), 6, dtype=torch.bool)
+        free[-1] = ROTATION | solid
+        problem = ba.Problem(
+            batch.source,
+            batch.target,
+            *matches,
+            free_poses=free,
+            weight=weight,
+            alpha=self.adjuster.alpha(stable),
+            free_disparity=solid,
+            disparity_prior=held_depth(references, [True] * len(references), state.disparity),
+        )
+        predicted, sigma = guess, torch.inf
+        for _ in range(ROUNDS):
+            before, squared = sigma, matches.squared_error(predicted)
+            sigma = float(residuals.deviation(matches, squared, weight).nan_to_num(1e3).min())
+            if sigma > SETTLED * before:
+                break
+            state = ba.solve(replace(problem, sigma=KERNEL_SIGMAS * sigma), state, ITERATIONS, tolerance=1e-2).state
+            predicted = batch.reproject(state)
+        else:
+            squared = matches.squared_error(predicted)
+
+        height, width = stable.shape[1:]
+        # Without depth, parallax is no disagreement.
+        tolerance = min(max(sigma, graph.sigma), 3 * graph.sigma) if solid else 1.0
+        found = residuals.say(matches.confidence) * residuals.agreement(squared, tolerance) * weight
+        textured = torch.stack([residuals.say(0.5 * k.texture) for k in references]) * weight
+        visible = inside(predicted, height, width)
+        moved = predicted[:, :2] - torch.stack([pixel_grid(height, width, guess.device).movedim(-1, 0).expand_as(guess), guess])
+        flow, shift = moved.square().sum(2).sqrt().clamp(max=width) * weight * visible
+        means = torch.stack([found, textured * visible, textured, flow, shift, weight * visible]).mean((2, 3)).cpu() + 1e-9
+        support, expected, texture, flows, shifts, mass = means
+        return Fit(
+            state.poses[-1],
+            float(support.max()),
+            float((support / (expected + 1e-3)).max()),
+            sigma,
+            float(flows[0] / mass[0]),
+            float(expected[0] / texture[0]),
+            float(shifts[0] / mass[0]),
+            matches,
+            predicted,
+        )
