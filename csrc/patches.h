@@ -9,7 +9,9 @@ constexpr float HALF = 0.5f * (SIDE - 1);
 // The outer ring has no weight and only feeds gradients, so the first and last rows are skipped.
 constexpr int INNER = SIDE * (SIDE - 2), VECTORS = INNER / LANES;
 constexpr int MATCH_PLANES = 6;  // offset from the guess in cells (x, y), information (xx, xy, yy), correlation
-constexpr int ALIGN_STEPS = 8;
+constexpr int ALIGN_STEPS = 5;
+constexpr float SETTLED = 0.08f;  // pixels; a smaller step is taken, and ends the descent
+constexpr float CONVINCING = 0.97f;  // a start that correlates this well needs no rival
 constexpr float INDEPENDENT_PIXELS = 20;  // noise in a patch is correlated by smoothing and compression
 constexpr float NOISE_GRADIENT = 0.12f;   // gradient energy of that noise, per unit variance
 constexpr float GREY_NOISE = 0.5f;        // variance, in grey levels, that even a perfect match is assumed to hide
@@ -78,6 +80,17 @@ struct Image {
     const Real top = a + fx * (b - a);
     return top + fy * (c + fx * (d - c) - top);
   }
+  // The same for the pixels of a patch, each moved by under one pixel. Plain loads are far faster than gathers.
+  MEMBER Real sample_near(const uint8_t* corner, int first, Real x, Real y) const {
+    const Real fx = at_least(x, -x), fy = at_least(y, -y);
+    Real rows[3];
+    UNROLL for (int r = 0; r < 3; ++r) {
+      const uint8_t* row = corner + (r - 1) * stride;
+      const Real left = load_patch(row - 1, stride, first), middle = load_patch(row, stride, first);
+      rows[r] = middle + fx * ((x < 0 ? left : load_patch(row + 1, stride, first)) - middle);
+    }
+    return rows[1] + fy * ((y < 0 ? rows[0] : rows[2]) - rows[1]);
+  }
 };
 
 DEVICE void patch_offsets(int first, Real& dx, Real& dy) {
@@ -100,9 +113,18 @@ struct Template {
   MEMBER bool cut(const Image& source, Point centre, Point ax, Point ay, const Image& target, Point landing) {
     SCRATCH(float, pixels, SIDE * SIDE);
     Real dx, dy;
-    for (int first = 0; first < SIDE * SIDE; first += LANES) {
-      patch_offsets(first, dx, dy);
-      store(pixels + first, source.sample(centre.x + ax.x * dx + ay.x * dy, centre.y + ax.y * dx + ay.y * dy));
+    const bool mild = HALF * (fabsf(ax.x - 1) + fabsf(ay.x)) < 1 && HALF * (fabsf(ax.y) + fabsf(ay.y - 1)) < 1;
+    if (mild && source.holds(centre)) {
+      const uint8_t* corner = source.origin + int(centre.y - HALF) * source.stride + int(centre.x - HALF);
+      UNROLL for (int first = 0; first < SIDE * SIDE; first += LANES) {
+        patch_offsets(first, dx, dy);
+        store(pixels + first, source.sample_near(corner, first, (ax.x - 1) * dx + ay.x * dy, ax.y * dx + (ay.y - 1) * dy));
+      }
+    } else {
+      for (int first = 0; first < SIDE * SIDE; first += LANES) {
+        patch_offsets(first, dx, dy);
+        store(pixels + first, source.sample(centre.x + ax.x * dx + ay.x * dy, centre.y + ax.y * dx + ay.y * dy));
+      }
     }
     synchronise();
     const float pivot = pixels[SIDE * SIDE / 2 + SIDE / 2];
@@ -165,7 +187,7 @@ struct Best {
   Fit fit;
   // A newcomer must win by `margin`, so that repeated texture stays with the earlier, likelier start.
   MEMBER void consider(const Template& patch, const Image& target, Point other, float margin) {
-    if ((other - at).squared() < 0.36f && fit.correlation > -1) return;
+    if (fit.correlation > CONVINCING || ((other - at).squared() < 1 && fit.correlation > -1)) return;
     const Fit challenger = patch.fit(target, other);
     if (challenger.correlation > fit.correlation + margin) at = other, fit = challenger;
   }
@@ -177,7 +199,7 @@ struct Best {
       const Point move = Point{yy * fit.pull.x - patch.xy * fit.pull.y, xx * fit.pull.y - patch.xy * fit.pull.x} * inverse;
       const float squared = move.squared();
       at = at - move * (squared > 2.25f ? 1.5f / sqrtf(squared) : 1);
-      if (squared < 1e-3f) break;
+      if (squared < SETTLED * SETTLED) break;
       fit = patch.fit(target, at);
     }
   }
@@ -236,7 +258,7 @@ DEVICE void align_node(const Align& a, int64_t edge, int row, int column, float*
   if (!blank) {
     Best best = {origin, patch.fit(target, origin)};
     UNROLL for (int k = 1; k < 7; ++k) {
-      if (starts[k].squared() * pixels * pixels >= 0.36f) best.consider(patch, target, origin + starts[k] * pixels, 0.01f);
+      if (starts[k].squared() * pixels * pixels >= 1) best.consider(patch, target, origin + starts[k] * pixels, 0.01f);
     }
     const Point centre = best.at;
     for (int y = -a.search; y <= a.search; ++y) {

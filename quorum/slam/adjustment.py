@@ -24,8 +24,10 @@ ROTATION = torch.tensor([False] * 3 + [True] * 3)
 def store_depth(keyframes: Sequence[Keyframe], disparity: Tensor, curvature: Tensor) -> None:
     """Give keyframes their solved disparities, with poorly known cells filled in from around them."""
     levels = disparity.flatten(1).median(1).values
-    precision = curvature.view_as(disparity) * torch.minimum(disparity, 2 * levels[:, None, None]).square()
-    known = curvature.view_as(disparity) * levels[:, None, None].square()
+    # A suspect cell keeps its best static explanation, or it could never clear its name.
+    curvature = curvature.view_as(disparity) / residuals.trust(torch.stack([k.stability for k in keyframes]))
+    precision = curvature * torch.minimum(disparity, 2 * levels[:, None, None]).square()
+    known = curvature * levels[:, None, None].square()
     # Blending a measured cell even slightly would move it by more than its deviation.
     filled = torch.where(known > HALF_CERTAIN, disparity, fill(disparity, (known / HALF_CERTAIN).clamp(max=1)))
     for keyframe, grid, certain, level in zip(keyframes, filled, precision, levels.tolist(), strict=True):
@@ -38,7 +40,7 @@ def held_depth(keyframes: Sequence[Keyframe], held: Sequence[bool], disparity: T
         (k.precision / k.disparity.square() if hold else torch.zeros_like(k.disparity)) + SMOOTHNESS / k.level**2
         for k, hold in zip(keyframes, held, strict=True)
     ]
-    return ba.DisparityPrior(disparity, torch.stack(weights))
+    return ba.DisparityPrior(disparity, torch.stack(weights) * residuals.trust(torch.stack([k.stability for k in keyframes])))
 
 
 class Adjuster:
@@ -112,6 +114,15 @@ class Adjuster:
         whole = [n for n, complete in enumerate(_whole(batch)) if complete]
         store_depth([batch.keyframes[n] for n in whole], state.disparity[whole], solution.linearisation.curvature[whole])
         self.graph.camera = self.graph.camera.with_intrinsics(state.intrinsics)
+
+    def triangulate(self, keyframe: Keyframe) -> None:
+        """Solve a keyframe's depth alone, however far off it starts, by tightening the kernel in stages."""
+        batch, problem = self.problem([(keyframe, target) for target in keyframe.edges], free=())
+        state = batch.state
+        for widening in (30, 6, 1):
+            solution = ba.solve(replace(problem, alpha=0.0, sigma=widening * KERNEL_SIGMAS * self.graph.sigma), state, 2)
+            state = solution.state
+        self.keep(batch, problem, solution)
 
     def adjust(self, edges: Sequence[Edge], free: Collection[Keyframe], iterations: int, *, embedding: bool = False) -> float:
         """Solve for the poses of `free` and the depths, keep them, and return the deviation of a match before."""

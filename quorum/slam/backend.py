@@ -1,5 +1,7 @@
 """The back end: global bundle adjustment with self-calibration, now and then and once more at the end."""
 
+from dataclasses import replace
+
 from quorum.config import Config
 from quorum.matching import Reach
 from quorum.slam.adjustment import KERNEL_SIGMAS, Adjuster
@@ -9,6 +11,7 @@ from quorum.slam.graph import Graph, Keyframe
 from quorum.slam.linking import Linker
 from quorum.slam.trajectory import Trajectory
 import os
+WIDENINGS = (12, 3)
 FIRST, GROWTH = 4, 1.6  # keyframes at the first global solve, and their growth until the next
 EXTRA_NEIGHBOURS = int(os.environ.get("EN",2))
 
@@ -43,10 +46,16 @@ class Backend:
         if not (edges := graph.edges()):
             return
         self._time([k for k in graph.keyframes[:-1] if k not in self.timed])
+        upset = self.consensus.reconsider()
         origins = {keyframe.segment: keyframe for keyframe in reversed(graph.keyframes)}
         batch, problem = self.adjuster.problem(edges, set(graph.keyframes) - set(origins.values()))
-        self.adjuster.keep(batch, problem, self.calibration.solve(self.adjuster, problem, batch.state, iterations))
-        if os.environ.get("V"): print(" global",len(graph.keyframes),len(edges),"sigma %.3f"%(problem.sigma/KERNEL_SIGMAS),graph.camera.intrinsics().numpy().round(3))
+        state = batch.state
+        if upset:  # some poses rested on a mover, and are too far off for the usual kernel to pull them back
+            for widening in WIDENINGS:
+                state = self.adjuster.solve(replace(problem, sigma=widening * problem.sigma), state, 6).state
+        self.adjuster.keep(batch, problem, self.calibration.solve(self.adjuster, problem, state, iterations))
+        self.consensus.vote(graph.keyframes)
+        if os.environ.get("V"): print(" global",len(graph.keyframes),len(edges),upset,"sigma %.3f"%(problem.sigma/KERNEL_SIGMAS),graph.camera.intrinsics().numpy().round(3))
 
     def _time(self, keyframes: list[Keyframe]) -> None:
         """Measure the velocities that the rolling shutter needs, from the frames just before and after."""
@@ -69,6 +78,5 @@ class Backend:
         self.linker.match(old, Reach.NEAR)
         self.linker.link(list(new.values()), Reach.MEDIUM)
         for _ in range(2):
-            self.consensus.vote(graph.keyframes)
             self.timed.clear()
             self.solve(12)

@@ -22,6 +22,7 @@ from quorum.slam.tracker import Fit
 import os
 VIEWS = 6
 MIN_PARALLAX = float(os.environ.get("MP",0.3))  # cells that rotation cannot explain, at the median of the cells that agree
+WANTED_PARALLAX = float(os.environ.get("WP",0.7))  # what is waited for while the anchor stays in view
 RETRY = 1.3  # growth of the parallax between attempts
 MIN_AGREEING = 0.4
 RIVAL_ANGLE, RIVAL_SCORE = 20.0, 0.97
@@ -48,7 +49,7 @@ class Bootstrap:
     def __init__(self, graph: Graph, anchor: Keyframe, calibration: Calibration, consensus: Consensus) -> None:
         self.graph, self.anchor, self.calibration, self.consensus = graph, anchor, calibration, consensus
         self.views: list[tuple[Shot, Matches]] = []
-        self.needed = MIN_PARALLAX
+        self.needed = WANTED_PARALLAX
 
     def add(self, shot: Shot, fit: Fit, *, last_chance: bool) -> bool:
         """Take a frame fitted by rotation alone. On success, set the anchor's depth and the pose of `shot`."""
@@ -160,8 +161,8 @@ class Bootstrap:
         anchor, graph, level = self.anchor, self.graph, self.anchor.level
         predicted = ba.reproject(solution.state, problem.source, problem.target)
         before = anchor.stability.expand_as(predicted[:, 0])
-        self.consensus.judge(anchor, *self.consensus.geometric(matches, predicted, before))
         store_depth([anchor], solution.state.disparity, solution.linearisation.curvature)
+        self.consensus.judge(anchor, *self.consensus.geometric(matches, predicted, before))
         factor = anchor.level / level  # the segment keeps the scale that it was started with
         anchor.rescale(factor)
         for (shot, _), pose in zip(self.views, _rescaled(solution.state, factor).poses[1:], strict=True):

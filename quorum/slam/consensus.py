@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from quorum.config import Config
+from quorum.field import memory
 from quorum.field.stability import Affinity, stability
 from quorum.geometry.grid import inside, resize, sample
 from quorum.matching import Matches
@@ -17,16 +18,20 @@ import os
 E=lambda k,v: float(os.environ.get(k,v))
 # Log odds of being static.
 UNKNOWN = E("UN",1.5)
-MOVABLE = E("MV",4.0)  # what a movability of 1 takes off
-CARRIED = E("CA",3.0)  # what a sure verdict of "moving" in the last keyframe takes off
+CERTAIN = 10.0
+MOVABLE = E("MV",2.7)  # what a movability of 1 takes off
+CARRIED = E("CA",2.0)  # what a sure verdict of "moving" in the last keyframe takes off
 VOTES = E("VO",12.0)  # per unit of stability above or below UNDECIDED
-MOST_FOR = E("MF",3.0)  # agreement proves less than disagreement: a mover may be pausing, or sliding along the epipolar line
-UNDECIDED = E("UD",0.55)
+MOST_FOR = E("MF",3.5)  # agreement proves less than disagreement: a mover may be pausing, or sliding along the epipolar line
+UNDECIDED = E("UD",0.5)
 
+FAINT, SHARP = E('FA',0.15), E('SH',0.45)  # confidences; a faint match may have been borrowed from a mover beside the cell
 MISSING_SAY = E("MS",0.25)  # of a textured cell that should be visible and was not found
 OCCLUSION = 1.15  # the ratio of disparities from which the nearer surface hides the other
 COLOUR_SHARPNESS = 5.0
 KEYFRAMES_AT_ONCE = 8
+REMEMBERED_KEYFRAMES = 40
+UPSET = 0.25  # the share of a keyframe's support whose loss calls its pose into question
 
 
 class Consensus:
@@ -35,6 +40,7 @@ class Consensus:
     def __init__(self, graph: Graph, config: Config, semantics: Semantics | None) -> None:
         self.graph, self.enabled = graph, config.kernel.mode == "consensus"
         self.semantics = semantics if config.field.stability else None
+        self.memory: tuple[int, Tensor] | None = None  # the field's version, and the coefficients
 
     def appearance(self, frame: int, image: Tensor) -> Tensor:
         """Return the unit tokens (rows, columns, c) whose cosines tell which parts belong together."""
@@ -45,15 +51,39 @@ class Consensus:
         return torch.cat([angle.cos(), angle.sin()], -1) / 3**0.5
 
     def prior(self, tokens: Tensor, movability: Tensor | None, previous: Keyframe | None) -> Tensor:
-        """Return a new keyframe's log odds of being static, per token, from its kind and the last verdicts."""
-        odds = torch.full_like(tokens[..., 0], UNKNOWN if self.enabled else 10.0)
-        if self.enabled and self.semantics is not None and movability is not None:
-            odds -= MOVABLE * movability
-        if self.enabled and previous is not None:
-            moving = resize((1 - 2 * previous.stability).clamp(min=0)[None, None], odds.shape)[0]
+        """Return a new keyframe's log odds of being static, per token, from its kind and from earlier verdicts."""
+        suspicion = torch.zeros_like(tokens[..., 0])
+        if not self.enabled:
+            return suspicion + CERTAIN
+        if previous is not None:
             earlier = self.appearance(previous.frame, previous.image).to(tokens)
-            odds -= CARRIED * Affinity.between(tokens, earlier).pool(moving)[0]
-        return odds
+            suspicion = Affinity.between(tokens, earlier).pool(_moving(previous)[None])[0]
+        if self.semantics is None or movability is None:
+            return UNKNOWN - CARRIED * suspicion
+        if previous is not None:
+            suspicion = torch.maximum(suspicion, memory.suspicion(tokens, self._remember(self.semantics)))
+        return UNKNOWN - CARRIED * suspicion - MOVABLE * movability
+
+    def _remember(self, semantics: Semantics, *, afresh: bool = False) -> Tensor:
+        """Return the memory's coefficients, learnt again from keyframes spread over the video if they are stale."""
+        if afresh or self.memory is None or self.memory[0] != semantics.field.version:
+            keyframes = self.graph.keyframes[:: -1 - len(self.graph.keyframes) // REMEMBERED_KEYFRAMES]
+            examples = ((semantics.tokens(k.frame), _moving(k), k.heard) for k in keyframes)
+            self.memory = semantics.field.version, memory.learn(examples)
+        return self.memory[1]
+
+    def reconsider(self) -> bool:
+        """Withdraw trust from what the video as a whole shows to be a mover. Return whether much rested on it."""
+        if self.semantics is None or not self.enabled:
+            return False
+        coefficients, upset = self._remember(self.semantics, afresh=True), False
+        for keyframe in self.graph.keyframes:
+            suspicion = memory.suspicion(self.semantics.tokens(keyframe.frame), coefficients)
+            keyframe.prior = torch.minimum(keyframe.prior, UNKNOWN - CARRIED * suspicion)
+            before = residuals.trust(keyframe.stability) * keyframe.support
+            keyframe.stability = torch.minimum(keyframe.stability, 1 - resize(suspicion[None, None], before.shape)[0, 0])
+            upset |= bool((residuals.trust(keyframe.stability) * keyframe.support).sum() < (1 - UPSET) * before.sum())
+        return upset
 
     def vote(self, keyframes: Sequence[Keyframe]) -> None:
         """Judge the cells of `keyframes` by all the views that they are matched with."""
@@ -75,10 +105,12 @@ class Consensus:
         # A view has no say against a cell that is hidden in it, by a nearer surface or by a mover.
         surfaces = {k: torch.stack([k.disparity * (k.certainty > 0.5), k.stability]) for k in {t for _, t in edges}}
         nearest, still = sample(torch.stack([surfaces[target] for _, target in edges]), predicted).unbind(1)
-        clear = (nearest < OCCLUSION * predicted[:, 2]) * (still + 1 - before).clamp(max=1)
-        texture = residuals.say(0.5 * torch.stack([source.texture for source, _ in edges]))
-        missing = (say == 0) * inside(predicted, *say.shape[1:]) * (MISSING_SAY * texture * clear)
-        agreement, say = agreement * (say > 0), say * torch.maximum(agreement, 0.3 + 0.7 * clear) + missing
+        unhidden = nearest < OCCLUSION * predicted[:, 2]
+        clear = unhidden * (still + 1 - before).clamp(max=1)
+        best = torch.cat([part.amax(0, keepdim=True).expand_as(part) for part in say.split([len(k.edges) for k in keyframes])])
+        found = matches.confidence > 0
+        missing = (~found & unhidden & inside(predicted, *say.shape[1:])) * (MISSING_SAY * best * still)
+        agreement, say = agreement * found, say * torch.maximum(agreement, 0.2 + 0.8 * clear) + missing
 
         if self.semantics is not None:
             cosine = self.semantics.compare(edges, predicted[:, :2]).cosine
@@ -91,16 +123,21 @@ class Consensus:
         squared = matches.squared_error(predicted)
         sigma = residuals.deviation(matches, squared, residuals.trust(before)).nan_to_num(0)
         sigma = sigma.clamp(0.5 * self.graph.sigma, 3 * self.graph.sigma)
-        return residuals.agreement(squared, sigma[:, None, None]), residuals.say(matches.confidence)
+        return residuals.agreement(squared, sigma[:, None, None]), ((matches.confidence - FAINT) / (SHARP - FAINT)).clamp(0, 1)
 
     def judge(self, keyframe: Keyframe, agreement: Tensor, say: Tensor) -> None:
         """Set a keyframe's stability from the ballots (views, h, w) of its cells."""
         keyframe.support = (agreement * say).sum(0)
-        if not self.enabled:
-            return
-        # One view proves little, because the cell's depth was fitted to it.
-        mass = (say.sum(0) - 0.5 * say.amax(0)).clamp(max=2) / 2
-        own = torch.stack([mass * (stability(agreement, say) - UNDECIDED), mass])
-        region = keyframe.regions.pool(keyframe.regions.pool(resize(own[None], keyframe.prior.shape)[0]))
-        odds = keyframe.prior + (VOTES * region[0] / (region[1] + 0.03)).clamp(max=MOST_FOR)
-        keyframe.stability = resize(odds[None, None], mass.shape)[0, 0].sigmoid()
+        if self.enabled:
+            # One view proves little, because the cell's depth was fitted to it.
+            mass = (say.sum(0) - 0.5 * say.amax(0)).clamp(max=2) / 2
+            own = torch.stack([mass * (stability(agreement, say) - UNDECIDED), mass])
+            margin, heard = keyframe.regions.pool(keyframe.regions.pool(resize(own[None], keyframe.prior.shape)[0]))
+            odds = keyframe.prior + (VOTES * margin / (heard + 0.03)).clamp(max=MOST_FOR)
+            keyframe.stability, keyframe.heard = resize(odds[None, None], mass.shape)[0, 0].sigmoid(), heard
+        keyframe.worth = float((residuals.trust(keyframe.stability) * keyframe.support.clamp(max=2)).mean()) / 2
+
+
+def _moving(keyframe: Keyframe) -> Tensor:
+    """Return how surely each token was judged to move."""
+    return resize((1 - 2 * keyframe.stability).clamp(min=0)[None, None], keyframe.prior.shape)[0, 0]

@@ -57,6 +57,7 @@ class Frontend:
             regions=Affinity.between(tokens, tokens),
             prior=prior,
             stability=resize(prior[None, None], texture.shape)[0, 0].sigmoid(),
+            heard=torch.zeros_like(prior),
             support=torch.zeros_like(texture),
         )
         self.graph.keyframes.append(keyframe)
@@ -72,9 +73,10 @@ class Frontend:
         # Depth and verdicts come first, under the tracked pose, so that movers never get to pull on it.
         outgoing = [(keyframe, other) for other in neighbours]
         self.linker.match(outgoing, Reach.FAR)
-        self.adjuster.adjust(outgoing, free=(), iterations=4)
+        self.adjuster.triangulate(keyframe)
         self.linker.match(outgoing, Reach.NEAR)
         self.linker.match([(other, keyframe) for other in neighbours], Reach.MEDIUM)
+        self.adjuster.triangulate(keyframe)
         self.consensus.vote([keyframe])
         self._solve_window(keyframe, embedding=True)
         self.consensus.vote([reference, keyframe])

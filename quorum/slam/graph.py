@@ -41,7 +41,9 @@ class Keyframe(Shot):
     regions: Affinity
     prior: Tensor  # log odds of being static before any vote, per token
     stability: Tensor  # the probability of being static
+    heard: Tensor  # how much evidence the verdict rests on, in [0, 1], per token
     support: Tensor  # how many views agree with the cell's depth
+    worth: float = 0.0  # the share of cells that are stable and confirmed by other views
     edges: dict["Keyframe", Matches] = field(default_factory=dict, repr=False)  # by target; one edge each
 
     @property

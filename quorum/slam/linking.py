@@ -18,6 +18,7 @@ from quorum.slam.semantics import Semantics
 
 MIN_OVERLAP = 0.3
 MAX_ZOOM = 1.8  # patches no longer match across a larger change of size
+POVERTY_COST = 6.0  # cells of flow, for a keyframe with 1/e of the best one's confirmed stable cells
 COARSE = 4  # overlap is judged on every fourth cell
 EDGES_AT_ONCE = 64
 THUMBNAIL = (9, 12)
@@ -58,6 +59,8 @@ class Linker:
         facing = state.poses[1:, 2, :3] @ state.poses[0, 2, :3] > 0.7
         index = ((shared.float().mean((1, 2)) > MIN_OVERLAP) & facing).nonzero()[:, 0]
         cost, visible = cost[index], [others[n] for n in index.tolist()]
+        worth = torch.tensor([k.worth for k in visible]) + 0.01
+        cost = cost + POVERTY_COST * (worth.max() / worth).log() if visible else cost
         if self.topology is not None:
             cost = topology.edge_cost(cost, self.likeness(keyframe, visible))
         return [visible[n] for n in cost.argsort(stable=True).tolist()]

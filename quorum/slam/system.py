@@ -44,7 +44,7 @@ class Slam:
         self.config, self.matcher, self.spool, self.stopwatch = config, matcher, Spool(), Stopwatch()
         self.calibration = Calibration(graph.camera, config.camera, known=known)
         self.adjuster, self.consensus = Adjuster(graph, config, semantics), Consensus(graph, config, semantics)
-        linker = Linker(graph, matcher, config, semantics)
+        linker = self.linker = Linker(graph, matcher, config, semantics)
         self.tracker, self.features = Tracker(graph, matcher, self.adjuster), Features(graph, self.spool)
         self.trajectory = Trajectory(graph, matcher, self.adjuster, self.spool)
         self.frontend = Frontend(graph, config, matcher, linker, self.adjuster, self.consensus, semantics)
@@ -127,7 +127,8 @@ class Slam:
         if bent or self.backend.due:
             with self.stopwatch("global adjustment"):
                 self.backend.solve()
-        self._follow([keyframe, reference] if solid else [keyframe])
+        # The second reference is the best-founded view of this place, which outlasts a passing mover.
+        self._follow([keyframe, *self.linker.nearby(keyframe, list(keyframe.edges))[: int(solid)]])
 
     def _follow(self, references: list[Keyframe]) -> None:
         self.references, self.best_support = references, 0.0
@@ -172,4 +173,4 @@ class Slam:
         with self.stopwatch("global adjustment"):
             self.backend.finish()
         with self.stopwatch("final poses"):
-            self.trajectory.refine(sorted(self.trajectory.anchors))
+            self.trajectory.finish()

@@ -1,8 +1,11 @@
 """Every frame's pose: anchored to a keyframe while tracking, and solved afresh against the finished map."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby, pairwise
+from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -12,10 +15,24 @@ from quorum.matching import Matcher, Reach
 from quorum.slam import residuals
 from quorum.slam.adjustment import KERNEL_SIGMAS, ROTATION, Adjuster
 from quorum.slam.graph import Batch, Graph, Keyframe, Shot
+from quorum.slam.smoothing import smooth
 from quorum.slam.spool import Spool
+from quorum.slam.tracker import MIN_SUPPORT
 import os
 FRAMES_AT_ONCE = 24
-REFERENCES = int(os.environ.get("RF",3))
+REFERENCES = int(os.environ.get("RF",2))
+RETRY_REFERENCES = 5
+ROUNDS = 3
+WEAK = 0.35  # of the usual support
+MAX_GAP = 30  # frames
+INDEPENDENT = float(os.environ.get("IN",0.02))  # the share of matches that count as independent: patches overlap, and share the map's errors
+
+
+class Evidence(NamedTuple):
+    """How well a frame's own matches fix its pose."""
+
+    support: float  # the share of cells that agree, in its best reference
+    information: Tensor  # (6, 6)
 
 
 @dataclass
@@ -56,49 +73,93 @@ class Trajectory:
         twist = to_twist(self.anchors[first].pose @ inverse(self.anchors[last].pose))
         return twist / (self.timestamps[last] - self.timestamps[first] or 1.0)
 
-    def shot(self, frame: int, pose: Tensor) -> Shot:
-        """Read a frame back from the spool."""
-        return Shot(frame, self.timestamps[frame], self.matcher.describe(self.spool[frame]), pose)
+    def refine(self, frames: Iterable[int], references: int, reach: Reach = Reach.MEDIUM) -> dict[int, Evidence]:
+        """Solve anchored `frames` for pose alone against the keyframes around them. Keyframes are only measured."""
+        todo, evidence = [n for n in frames if n in self.anchors and self._references(n, 1)], {}
+        for start in range(0, len(todo), FRAMES_AT_ONCE):
+            evidence |= self._solve(todo[start : start + FRAMES_AT_ONCE], references, reach)
+        return evidence
 
-    def refine(self, frames: Sequence[int], references: int = REFERENCES) -> None:
-        """Solve the tracked `frames` for pose alone against the keyframes around them."""
-        frames = [n for n in frames if n in self.anchors and self.anchors[n].keyframe.frame != n]
-        for start in range(0, len(frames), FRAMES_AT_ONCE):
-            shots = [self.shot(n, self.anchors[n].pose) for n in frames[start : start + FRAMES_AT_ONCE]]
-            self._solve(shots, references)
+    def finish(self) -> None:
+        """Solve every frame, give the poorly fixed and the lost ones a second try from their neighbours, and smooth."""
+        evidence = self.refine(sorted(self.anchors), REFERENCES)
+        if not evidence:
+            return
+        usual = float(np.median([item.support for item in evidence.values()]))
+        weak = [frame for frame, item in evidence.items() if item.support < WEAK * usual]
+        lost = self._bridge_gaps()
+        self._smooth({frame: item for frame, item in evidence.items() if item.support >= WEAK * usual}, weak + lost)
+        evidence |= self.refine(sorted(weak + lost), RETRY_REFERENCES, Reach.FAR)
+        for frame in lost:
+            if frame not in evidence or evidence[frame].support < MIN_SUPPORT:
+                del self.anchors[frame]
+        self._smooth(evidence, list(self.anchors))
+
+    def _bridge_gaps(self) -> list[int]:
+        """Anchor the frames of short gaps within a segment to the frame before the gap, and return them."""
+        lost = []
+        for before, after in pairwise(sorted(self.anchors)):
+            if after - before <= MAX_GAP and self.anchors[before].keyframe.segment == self.anchors[after].keyframe.segment:
+                lost += range(before + 1, after)
+                self.anchors |= dict.fromkeys(range(before + 1, after), self.anchors[before])
+        return lost
+
+    def _smooth(self, evidence: Mapping[int, Evidence], movable: Collection[int]) -> None:
+        """Smooth each unbroken run of frames, and keep the result for those that are `movable` and no keyframe."""
+        frames, wanted = sorted(self.anchors), set(movable)
+        for (segment, _), group in groupby(enumerate(frames), lambda at: (self.anchors[at[1]].keyframe.segment, at[1] - at[0])):
+            run = [frame for _, frame in group]
+            if segment not in self.graph.solid:
+                continue
+            anchors, nothing = [self.anchors[n] for n in run], 1e-3 * torch.eye(6, dtype=torch.float64)
+            poses = smooth(
+                torch.stack([anchor.pose for anchor in anchors]),
+                torch.stack([evidence[n].information + nothing if n in evidence else nothing for n in run]),
+                torch.tensor([self.timestamps[n] for n in run], dtype=torch.float64),
+                torch.tensor([1 / anchor.keyframe.level for anchor in anchors], dtype=torch.float64),
+            )
+            self.anchors |= {n: Anchor.of(a.keyframe, pose) for n, a, pose in zip(run, anchors, poses, strict=True) if n in wanted}
 
     def _references(self, frame: int, count: int) -> list[Keyframe]:
+        """Return the keyframes nearest in time, and then the best-founded ones."""
         keyframe = self.anchors[frame].keyframe
-        return sorted([keyframe, *keyframe.edges], key=lambda k: abs(k.frame - frame))[:count]
+        around = sorted((k for k in (keyframe, *keyframe.edges) if k.frame != frame), key=lambda k: abs(k.frame - frame))
+        return [*around[:2], *sorted(around[2:], key=lambda k: -k.worth)][:count]
 
-    def _solve(self, shots: Sequence[Shot], references: int) -> None:
-        graph = self.graph
-        for shot in shots:
-            shot.velocity = self.velocity(shot.frame)
+    def _solve(self, frames: Sequence[int], references: int, reach: Reach) -> dict[int, Evidence]:
+        graph, anchors = self.graph, self.anchors
+        shots = [Shot(n, self.timestamps[n], self.matcher.describe(self.spool[n]), anchors[n].pose, self.velocity(n)) for n in frames]
         pairs = [(keyframe, shot) for shot in shots for keyframe in self._references(shot.frame, references)]
         batch = Batch.of(pairs, graph.camera)
         state, predicted, fixed = batch.state, batch.reproject(), len(batch.keyframes)
         features = ([pair[side].features for pair in pairs] for side in (0, 1))
-        matches = self.matcher.match(*features, predicted[:, :2], Reach.MEDIUM)
+        matches = self.matcher.match(*features, predicted[:, :2], reach)
 
         free = torch.zeros(len(batch.shots), 6, dtype=torch.bool)
-        for row, shot in zip(free[fixed:], shots, strict=True):
-            row.copy_(ROTATION | (self.anchors[shot.frame].keyframe.segment in graph.solid))
+        free[fixed:] = ROTATION | torch.tensor([[anchors[n].keyframe.segment in graph.solid] for n in frames])
         source = batch.source.to(predicted.device)
         stable = torch.stack([k.stability for k in batch.keyframes])
         known = torch.stack([k.certainty * k.support.clamp(max=1) + 0.01 for k in batch.keyframes])
         weight, alpha = (residuals.trust(stable) * known)[source], self.adjuster.alpha(stable)[source]
-        for _ in range(3):
-            # Frames are independent, so each gets its own scale, through the information.
+        for _ in range(ROUNDS):
+            # Frames are independent, so each edge gets its own scale, through the information.
             sigma = residuals.deviation(matches, matches.squared_error(predicted), weight).nan_to_num(1.0)
             information = matches.information / sigma[:, None, None, None].clamp(min=0.5 * graph.sigma).square()
             problem = ba.Problem(
                 batch.source, batch.target, matches.position, information, free, weight, alpha, KERNEL_SIGMAS, free_disparity=False
             )
-            state = ba.solve(problem, state, 4, tolerance=1e-3).state
-            for shot, pose in zip(shots, state.poses[fixed:], strict=True):
-                self.anchors[shot.frame] = Anchor.of(self._references(shot.frame, 1)[0], pose)
+            solution = ba.solve(problem, state, 4, tolerance=1e-3)
+            state = solution.state
+            for frame, pose in zip(frames, state.poses[fixed:], strict=True):
+                if reach is Reach.FAR or anchors[frame].keyframe.frame != frame:
+                    anchors[frame] = Anchor.of(anchors[frame].keyframe, pose)
             if graph.camera.readout:
-                velocities = [k.velocity for k in batch.keyframes] + [self.velocity(shot.frame) for shot in shots]
+                velocities = [k.velocity for k in batch.keyframes] + [self.velocity(frame) for frame in frames]
                 state = replace(state, velocities=torch.stack(velocities))
             predicted = batch.reproject(state)
+
+        agreeing = residuals.agreement(matches.squared_error(predicted), 2 * graph.sigma) * residuals.say(matches.confidence)
+        support = torch.zeros(len(frames)).scatter_reduce_(0, batch.target - fixed, (agreeing * weight).mean((1, 2)).cpu(), "amax")
+        blocks = solution.linearisation.blocks[:, 6:12, 6:12].cpu()
+        curvature = blocks.new_zeros(len(frames), 6, 6).index_add_(0, batch.target - fixed, blocks) * INDEPENDENT
+        return dict(zip(frames, map(Evidence, support.tolist(), curvature), strict=True))
