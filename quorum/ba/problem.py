@@ -31,6 +31,13 @@ class State:
             disparity = (disparity + disparity_step.view_as(disparity)).clamp(min=MIN_DISPARITY)
         return State(from_twist(step[:-1]) @ self.poses, disparity, intrinsics, self.velocities)
 
+    def rescaled(self, factor: float) -> "State":
+        """Return the same scene, `factor` times as large."""
+        poses = self.poses.clone()
+        poses[:, :3, 3] *= factor
+        velocities = None if self.velocities is None else self.velocities * self.velocities.new_tensor([factor] * 3 + [1] * 3)
+        return State(poses, self.disparity / factor, self.intrinsics, velocities)
+
 
 class DisparityPrior(NamedTuple):
     """Adds Σ weight · (disparity - mean)². Both broadcast to (keyframes, h, w)."""

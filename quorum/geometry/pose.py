@@ -4,7 +4,7 @@ from functools import cache
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from scipy.spatial.transform import Rotation
 from torch import Tensor
 
@@ -51,6 +51,13 @@ def inverse(T: Tensor) -> Tensor:
 def transform(T_a_b: Tensor, points: Tensor) -> Tensor:
     """Return points (..., n, 3) of frame b in frame a."""
     return points @ T_a_b[..., :3, :3].mT + T_a_b[..., None, :3, 3]
+
+
+def from_parts(rotation: ArrayLike, translation: ArrayLike) -> Tensor:
+    """Return the float64 pose of a 3x3 rotation and three numbers."""
+    T = np.eye(4)
+    T[:3, :3], T[:3, 3] = rotation, np.ravel(translation)
+    return torch.from_numpy(T)
 
 
 def to_vectors(T: NDArray[np.float64]) -> NDArray[np.float64]:

@@ -2,16 +2,19 @@
 
 from dataclasses import replace
 
+from quorum import ba
 from quorum.config import Config
+from quorum.geometry.camera import pixel_grid
 from quorum.matching import Reach
 from quorum.slam.adjustment import KERNEL_SIGMAS, Adjuster
 from quorum.slam.calibration import READOUT, Calibration
 from quorum.slam.consensus import Consensus
-from quorum.slam.graph import Graph, Keyframe
+from quorum.slam.graph import Batch, Graph, Keyframe
 from quorum.slam.linking import Linker
 from quorum.slam.trajectory import Trajectory
 import os
 WIDENINGS = (12, 3)
+MIN_CALIBRATION_FLOW = 1.5  # cells; a camera that has hardly moved says nothing about its lens
 FIRST, GROWTH = 4, 1.6  # keyframes at the first global solve, and their growth until the next
 EXTRA_NEIGHBOURS = int(os.environ.get("EN",2))
 
@@ -53,7 +56,11 @@ class Backend:
         if upset:  # some poses rested on a mover, and are too far off for the usual kernel to pull them back
             for widening in WIDENINGS:
                 state = self.adjuster.solve(replace(problem, sigma=widening * problem.sigma), state, 6).state
-        self.adjuster.keep(batch, problem, self.calibration.solve(self.adjuster, problem, state, iterations))
+        if _flow(batch, problem) > MIN_CALIBRATION_FLOW:
+            solution = self.calibration.solve(self.adjuster, problem, state, iterations)
+        else:
+            solution = self.adjuster.solve(problem, state, iterations)
+        self.adjuster.keep(batch, problem, solution)
         self.consensus.vote(graph.keyframes)
         if os.environ.get("V"): print(" global",len(graph.keyframes),len(edges),upset,"sigma %.3f"%(problem.sigma/KERNEL_SIGMAS),graph.camera.intrinsics().numpy().round(3))
 
@@ -80,3 +87,10 @@ class Backend:
         for _ in range(2):
             self.timed.clear()
             self.solve(12)
+
+
+def _flow(batch: Batch, problem: ba.Problem) -> float:
+    """Return the largest median flow of any edge, in cells."""
+    height, width = batch.state.disparity.shape[1:]
+    flow = problem.matches - pixel_grid(height, width, problem.matches.device).movedim(-1, 0)
+    return float(flow[..., ::4, ::4].square().sum(1).flatten(1).median(1).values.max().sqrt())

@@ -16,6 +16,7 @@ MIN_GAIN = float(os.environ.get("MG",0.01))  # the share of the cost that a part
 SPREAD = (0.3, 0.03, 0.03, 0.3, 0.3, 0.05)
 PRIOR_SHARE = float(os.environ.get("PS",0.005))
 MAX_FOCAL_RATIO = 4.0
+FIRMNESS = 20.0
 MAX_READOUT = 0.07
 TRIAL_ITERATIONS = 5
 
@@ -29,12 +30,16 @@ class Calibration:
         lens = [DISTORTION, CENTRE] if config.distortion and not known else []
         self.untried = ([READOUT] if config.rolling_shutter and not start.readout else []) + lens
 
-    def freeing(self, problem: ba.Problem, parts: frozenset[int], cost: float) -> ba.Problem:
+    def _freeing(self, problem: ba.Problem, parts: frozenset[int], cost: float) -> ba.Problem:
         """Return `problem` with these camera parameters unknown, under a prior that suits a cost of this size."""
         spread = torch.tensor(SPREAD, dtype=torch.float64)
         spread[1:3] *= self.start.width
         prior = ba.CameraPrior(self.start.intrinsics(), PRIOR_SHARE * cost / spread**2)
         return replace(problem, free_camera=tuple(n in parts for n in range(6)), camera_prior=prior)
+
+    def tentative(self, problem: ba.Problem, matches: float) -> ba.Problem:
+        """Return `problem` with the lens unknown under a firm prior, as suits this many matches over a short baseline."""
+        return self._freeing(problem, self.free | (DISTORTION if DISTORTION in self.untried else set()), FIRMNESS * matches)
 
     def plausible(self, state: ba.State) -> bool:
         """Return whether a solved camera could be real."""
@@ -46,15 +51,16 @@ class Calibration:
 
     def solve(self, adjuster: Adjuster, problem: ba.Problem, state: ba.State, iterations: int) -> ba.Solution:
         """Solve with the supported parts free, then try each of the others."""
-        fixed = adjuster.solve(problem, state, 1)
-        cost = fixed.costs[-1]
-        best = adjuster.solve(self.freeing(problem, self.free, cost), fixed.state, iterations, 2e-4)
+        if DISTORTION in self.untried:  # whatever initialisation made of it has to be earned
+            state = replace(state, intrinsics=state.intrinsics * state.intrinsics.new_tensor([1, 1, 1, 1, 0, 0, 1]))
+        cost = adjuster.solve(problem, state, 0).costs[0]
+        best = adjuster.solve(self._freeing(problem, self.free, cost), state, iterations, 3e-4)
         if not self.plausible(best.state):
-            return adjuster.solve(problem, fixed.state, iterations)
+            return adjuster.solve(problem, state, iterations)
         for part in list(self.untried):
             # Further steps alone lower the cost a little; that is not to the new part's credit.
             drift = TRIAL_ITERATIONS * (best.costs[-2] - best.costs[-1]) if best.reason == "iterations" and len(best.costs) > 1 else 0
-            trial = adjuster.solve(self.freeing(problem, self.free | part, cost), best.state, TRIAL_ITERATIONS, 5e-4)
+            trial = adjuster.solve(self._freeing(problem, self.free | part, cost), best.state, TRIAL_ITERATIONS, 5e-4)
             if os.environ.get("V"): print("  trial",set(part),round(1-trial.costs[-1]/best.costs[-1],4),round(drift/cost,4),trial.state.intrinsics.numpy().round(3))
             if trial.costs[-1] + drift < (1 - MIN_GAIN) * best.costs[-1] and self.plausible(trial.state):
                 best, self.free = trial, self.free | part

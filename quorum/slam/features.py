@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from quorum.geometry.pose import from_parts
 from quorum.matching import CELL
 from quorum.slam.graph import Graph, Keyframe
 from quorum.slam.spool import Spool
@@ -58,6 +59,4 @@ class Features:
         )
         if not found or len(inliers) < MIN_INLIERS or not np.isfinite(shift).all():
             return None
-        pose = torch.eye(4, dtype=torch.float64)
-        pose[:3, :3], pose[:3, 3] = torch.from_numpy(cv2.Rodrigues(rotation)[0]), torch.from_numpy(shift[:, 0]) / keyframe.level
-        return pose @ keyframe.pose
+        return from_parts(cv2.Rodrigues(rotation)[0], shift / keyframe.level) @ keyframe.pose

@@ -89,7 +89,7 @@ class Slam:
             yield recognised, Reach.FAR
 
     def _locate(self, shot: Shot) -> Fit:
-        hint = self.bootstrap.views[-1][1].position if self.bootstrap is not None and self.bootstrap.views else None
+        hint = self.bootstrap.views[-1].matches.position if self.bootstrap is not None and self.bootstrap.views else None
         fits = []
         for pose, reach in self._guesses(shot):
             fits.append(self.tracker.locate(self.references, replace(shot, pose=pose), reach, hint))
@@ -104,11 +104,25 @@ class Slam:
             return fit.flow > self.keyframe_flow or fit.overlap < MIN_OVERLAP or faded
         expiring = fit.flow > BOOTSTRAP_PATIENCE * self.keyframe_flow or fit.overlap < MIN_OVERLAP or faded
         with self.stopwatch("initialisation"):
-            if not self.bootstrap.add(shot, fit, last_chance=expiring):
-                return expiring
-        for view, _ in self.bootstrap.views:
-            self.trajectory.anchors[view.frame] = Anchor.of(self.references[0], view.pose)
-        return True
+            solved = self.bootstrap.add(shot, fit) or (expiring and self.bootstrap.conclude())
+        if solved:
+            self._anchor_views(self.bootstrap)
+        return solved or expiring
+
+    def _anchor_views(self, bootstrap: Bootstrap) -> None:
+        for view in bootstrap.views:
+            self.trajectory.anchors[view.shot.frame] = Anchor.of(bootstrap.anchor, view.shot.pose)
+
+    def _conclude(self) -> None:
+        """End a segment that is still waiting for parallax. If there was a little, its views become keyframes."""
+        bootstrap, self.bootstrap = self.bootstrap, None
+        with self.stopwatch("initialisation"):
+            if bootstrap is None or not bootstrap.conclude():
+                return
+        self._anchor_views(bootstrap)
+        for view in bootstrap.views:
+            view.shot.pose = self.trajectory.anchors[view.shot.frame].pose
+            self._add_keyframe(view.shot, self.spool[view.shot.frame])
 
     def _add_keyframe(self, shot: Shot, image: NDArray[np.uint8]) -> None:
         reference = self.references[0]
@@ -145,6 +159,7 @@ class Slam:
             shot.pose = anchors[next(reversed(anchors))].pose
         shot.velocity = torch.zeros_like(shot.velocity)
         self._drop_false_start()
+        self._conclude()
         with self.stopwatch("field"):
             keyframe = self.frontend.create(shot, image, 1 + max((k.segment for k in graph.keyframes), default=-1), previous)
         with self.stopwatch("loops"):
@@ -163,6 +178,7 @@ class Slam:
             frames = [n for n in range(graph.keyframes[-1].frame, len(self.trajectory.timestamps)) if n in anchors]
             if len(frames) < MIN_SEGMENT_FRAMES:
                 graph.keyframes.pop()
+                self.bootstrap = None
                 for frame in frames:
                     del anchors[frame]
 
@@ -170,6 +186,7 @@ class Slam:
         """Solve the whole graph, and then every frame against it."""
         if len(self.graph.keyframes) > 1:
             self._drop_false_start()
+        self._conclude()
         with self.stopwatch("global adjustment"):
             self.backend.finish()
         with self.stopwatch("final poses"):

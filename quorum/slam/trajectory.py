@@ -123,7 +123,8 @@ class Trajectory:
     def _references(self, frame: int, count: int) -> list[Keyframe]:
         """Return the keyframes nearest in time, and then the best-founded ones."""
         keyframe = self.anchors[frame].keyframe
-        around = sorted((k for k in (keyframe, *keyframe.edges) if k.frame != frame), key=lambda k: abs(k.frame - frame))
+        near = min((keyframe, *keyframe.edges), key=lambda k: abs(k.frame - frame))
+        around = sorted((k for k in (near, *near.edges) if k.frame != frame), key=lambda k: abs(k.frame - frame))
         return [*around[:2], *sorted(around[2:], key=lambda k: -k.worth)][:count]
 
     def _solve(self, frames: Sequence[int], references: int, reach: Reach) -> dict[int, Evidence]:

@@ -1,0 +1,148 @@
+"""Rival explanations of a star of views around one keyframe, which is at the origin."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor
+
+from quorum import ba
+from quorum.geometry import Camera
+from quorum.geometry.camera import pixel_grid
+from quorum.geometry.pose import from_parts, from_twist, to_twist
+from quorum.matching import Matches
+from quorum.slam import residuals
+from quorum.slam.adjustment import ROTATION, SMOOTHNESS
+
+SIGMA = 0.03  # cells; all rivals are judged on one scale
+RANSAC_POINTS = 400
+MIN_RANSAC_POINTS = 20
+
+
+class Hypothesis(NamedTuple):
+    """A solved star."""
+
+    solution: ba.Solution
+    agreeing: Tensor  # (h, w) in [0, 1]: all views agree, weighted by how much the cell has to say
+    score: float
+
+    @property
+    def direction(self) -> Tensor:
+        """The unit translation of the last view."""
+        return torch.nn.functional.normalize(self.solution.state.poses[-1, :3, 3], dim=0)
+
+
+class Star:
+    """Matches from one keyframe to several views, of which the last has the most parallax.
+
+    `poses` (views + 1, 4, 4) are rotations. `calibrating` frees the camera's parameters in a problem.
+    """
+
+    def __init__(
+        self,
+        matches: Matches,
+        poses: Tensor,
+        trust: Tensor,
+        camera: Camera,
+        calibrating: Callable[[ba.Problem], ba.Problem],
+    ) -> None:
+        self.matches, self.trust, self.camera, self.calibrating = matches, trust, camera, calibrating
+        self.say = residuals.say(matches.confidence)
+        self.flat = ba.State(poses, torch.ones_like(trust)[None], camera.intrinsics())
+        self.problem = ba.Problem(
+            torch.zeros(len(poses) - 1, dtype=torch.int64),
+            torch.arange(1, len(poses)),
+            *matches,
+            free_poses=torch.arange(len(poses)) > 0,
+            weight=trust,
+            alpha=-2.0,
+            sigma=SIGMA,
+            disparity_prior=ba.DisparityPrior(self.flat.disparity, SMOOTHNESS * trust),
+        )
+
+    def reproject(self, state: ba.State) -> Tensor:
+        """Return where `state` puts each cell in each view."""
+        return ba.reproject(state, self.problem.source, self.problem.target)
+
+    def rivals(self) -> list[Hypothesis]:
+        """Return the solutions from flat depth, from two views in several image parts, and from the best one reversed."""
+        rivals = [self._refine(self.flat, torch.ones_like(self.trust))]
+        rivals += [self._refine(*self._triangulate(pose)) for pose in self._two_view_poses()]
+        best = max(rivals, key=lambda rival: rival.score)
+        return [*rivals, self._refine(_reversed(best.solution.state), best.agreeing)]
+
+    def parallax(self, hypothesis: Hypothesis) -> tuple[float, float]:
+        """Return the last view's median error on the agreeing cells: under the best pure rotation, and as solved."""
+        free = self.problem.free_poses[:, None] & ROTATION
+        turning = replace(self.problem, free_poses=free, free_disparity=False, weight=hypothesis.agreeing, alpha=0.0, sigma=0.1)
+        states = ba.solve(self.calibrating(turning), self.flat).state, hypothesis.solution.state
+        turned, solved = (median_distance(self.matches, self.reproject(state), hypothesis.agreeing) for state in states)
+        return turned, solved
+
+    def _two_view_poses(self) -> Iterator[Tensor]:
+        """Yield the last view's pose by the five-point method, for image parts of which a mover rarely fills all."""
+        height, width = self.trust.shape
+        cells, found = pixel_grid(height, width), self.matches.position[-1].movedim(0, -1).cpu()
+        first, last = (self.camera.unproject(at.double())[..., :2].flatten(0, 1).numpy() for at in (cells, found))
+        xx, xy, yy = self.matches.information[-1]
+        corner = (self.trust * (xx * yy - xy * xy)).flatten().cpu().numpy() > 1e-3
+        x, y = (cells / torch.tensor([width, height])).flatten(0, 1).T.numpy()
+        border = np.maximum(abs(x - 0.5), abs(y - 0.5)) > 0.3
+        for part in (x >= 0, border, x < 0.4, x > 0.6, y < 0.4, y > 0.6):
+            chosen = np.flatnonzero(part & corner)
+            chosen = chosen[:: 1 + len(chosen) // RANSAC_POINTS]
+            if len(chosen) < MIN_RANSAC_POINTS:
+                continue
+            points = first[chosen], last[chosen], np.eye(3)
+            essential, inliers = cv2.findEssentialMat(*points, cv2.USAC_FAST, 0.99, 3 * SIGMA / self.camera.fx, 300)
+            if essential is not None:
+                _, rotation, shift, *_ = cv2.recoverPose(essential, *points, distanceThresh=1e4, mask=inliers)
+                yield from_parts(rotation, 0.05 * shift)
+
+    def _triangulate(self, pose: Tensor) -> tuple[ba.State, Tensor]:
+        """Find depth with the last view at `pose`. Return all views placed by the cells that fit, and those cells."""
+        problem, state = self.problem, replace(self.flat, poses=torch.cat([self.flat.poses[:-1], pose[None]]))
+        last = (problem.target == problem.target[-1]).to(self.trust)[:, None, None] * self.trust
+        state = ba.solve(replace(problem, weight=last, alpha=2.0, free_poses=problem.free_poses & False), state, 2).state
+        squared = self.matches.squared_error(self.reproject(state))[-1]
+        fitting = residuals.agreement(squared, SIGMA) * self.say[-1] * (state.disparity[0] > 0.01)
+        state = state.rescaled(max(_median(state.disparity[0], fitting), 0.01))
+        placing = replace(problem, weight=self.trust * fitting, alpha=1.0, free_disparity=False)
+        return ba.solve(placing, state, 5, tolerance=1e-2).state, fitting
+
+    def _refine(self, state: ba.State, fitting: Tensor) -> Hypothesis:
+        loose = replace(self.problem, weight=self.trust * fitting, alpha=0.0, sigma=2 * SIGMA)
+        state = ba.solve(loose, state, 8, tolerance=3e-3).state
+        solution = ba.solve(self.calibrating(self.problem), state, 12, tolerance=1e-3)
+        squared = self.matches.squared_error(self.reproject(solution.state))
+        typical = (squared * self.say).sum(0) / (self.say.sum(0) + 1e-6)
+        in_front = solution.state.disparity[0] > 2e-3
+        agreeing = self.trust * self.say[-1] * in_front / (1 + typical / (2 * SIGMA) ** 2)
+        # The world is what surrounds the movers, so cells count for more when they are spread out.
+        cells = pixel_grid(self.camera.height, self.camera.width, agreeing.device).flatten(0, 1)
+        spread = torch.cov(cells.T, aweights=agreeing.flatten() + 1e-9, correction=0).det().clamp(min=0).sqrt()
+        return Hypothesis(solution, agreeing, float(agreeing.sum() * spread))
+
+
+def median_distance(matches: Matches, predicted: Tensor, weight: Tensor) -> float:
+    """Return the last edge's weighted median error in cells, along the directions that its matches fix."""
+    return _median((matches.squared_error(predicted)[-1] / (matches.confidence[-1] + 1e-9)).sqrt(), weight)
+
+
+def _median(values: Tensor, weight: Tensor) -> float:
+    ordered, order = values.flatten().cpu().sort()
+    total = weight.flatten().cpu()[order].cumsum(0)
+    return float(ordered[torch.searchsorted(total, total[-1] / 2)])
+
+
+def _reversed(state: ba.State) -> ba.State:
+    """Return the Necker twin, in which near and far swap and a turn makes up for the opposite sideways step."""
+    middle = float(state.disparity.median())
+    twist = to_twist(state.poses)
+    twist[:, 3] -= 2 * middle * twist[:, 1]
+    twist[:, 4] += 2 * middle * twist[:, 0]
+    twist[:, :2] *= -1
+    return replace(state, poses=from_twist(twist), disparity=(2 * middle - state.disparity).clamp(min=0.1 * middle))
