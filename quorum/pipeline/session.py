@@ -2,7 +2,6 @@
 
 import math
 import time
-from dataclasses import replace
 
 import cv2
 import numpy as np
@@ -21,7 +20,7 @@ from quorum.mapping import build_map
 from quorum.matching import CELL, PatchMatcher
 from quorum.models import TextEncoder, load_encoder
 from quorum.pipeline.result import Report, Run
-from quorum.slam import Semantics, Slam
+from quorum.slam import Keyframe, Semantics, Slam
 from quorum.sources import read_camera
 
 FOCAL_PRIOR = 0.85  # of the longer side: 61°, between a phone's video and a webcam
@@ -108,9 +107,10 @@ class Session:
         slam.finish()
         graph, anchors = slam.graph, slam.trajectory.anchors
         frames, camera = sorted(anchors), graph.camera.resized(*self._size)
-        segment = {old: new for new, old in enumerate(sorted({k.segment for k in graph.keyframes}))}
+        segment = {old: new for new, old in enumerate(dict.fromkeys(anchors[n].keyframe.segment for n in frames))}
+        T_first_world = anchors[frames[0]].pose
         with slam.stopwatch("map"):
-            views = [replace(view, segment=segment[view.segment]) for view in _views(slam)]
+            views = [_view(slam, k, segment[k.segment], T_first_world) for k in sorted(graph.keyframes, key=lambda k: k.frame)]
             world = build_map(views, camera, self._semantics.field if self._semantics else None)
         report = Report(
             frames=len(slam.trajectory.timestamps),
@@ -126,7 +126,7 @@ class Session:
         )
         return Run(
             np.array([slam.trajectory.timestamps[n] for n in frames]),
-            inverse(torch.stack([anchors[n].pose for n in frames])).numpy(),
+            (T_first_world @ inverse(torch.stack([anchors[n].pose for n in frames]))).numpy(),
             np.array(frames),
             np.array([segment[anchors[n].keyframe.segment] for n in frames]),
             camera,
@@ -136,13 +136,12 @@ class Session:
         )
 
 
-def _views(slam: Slam) -> list[DepthView]:
-    views = []
-    for k in slam.graph.keyframes:
-        confidence = torch.minimum(k.certainty, k.support / (k.support + 1))
-        grids = torch.stack([k.disparity, confidence, k.stability, slam.adjuster.alpha(k.stability)]).cpu()
-        views.append(DepthView(k.frame, k.timestamp, k.segment, inverse(k.pose), *grids, k.image))
-    return views
+def _view(slam: Slam, keyframe: Keyframe, segment: int, T_first_world: torch.Tensor) -> DepthView:
+    confidence = torch.minimum(keyframe.certainty, keyframe.support / (keyframe.support + 1))
+    grids = torch.stack([keyframe.disparity, confidence, keyframe.stability, slam.adjuster.alpha(keyframe.stability)])
+    disparity, confidence, stability, alpha = grids.cpu()
+    pose = T_first_world @ inverse(keyframe.pose)
+    return DepthView(keyframe.frame, keyframe.timestamp, segment, pose, disparity, confidence, stability, alpha, keyframe.image)
 
 
 def _warnings(slam: Slam, segments: int) -> list[str]:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from quorum import ba
+from quorum.ba.problem import MIN_DISPARITY
 from quorum.config import Config
 from quorum.field import residual, stability
 from quorum.geometry.grid import fill, sample
@@ -17,21 +18,34 @@ from quorum.slam.semantics import Semantics
 import os
 KERNEL_SIGMAS = float(os.environ.get("KS",1.5))  # the robust kernel's scale, in deviations of a match
 SMOOTHNESS = 0.5  # the precision, relative to the median disparity, that holds a cell to its surroundings
+DISTRUSTED = 0.02  # of a keyframe's largest weight
 DEVICE_SOLVE_KEYFRAMES = 48  # smaller systems are solved sooner on the CPU than a GPU is launched
 ROTATION = torch.tensor([False] * 3 + [True] * 3)
 
 
+def fill_layers(disparity: Tensor, known: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+    """Fill the disparities (n, h, w) that are not `known`: from trusted cells alone, and each from its own kind.
+
+    A wall that a passer-by uncovers must not take the passer-by's depth, nor the reverse.
+    """
+    trusted = weight / weight.amax((1, 2), keepdim=True)
+    both = fill(disparity.clamp(min=MIN_DISPARITY).log().repeat(2, 1, 1), torch.cat([known * trusted, known]))
+    background, everything = both.exp().chunk(2)
+    return background, torch.where(trusted > DISTRUSTED, background, everything)
+
+
 def store_depth(keyframes: Sequence[Keyframe], disparity: Tensor, curvature: Tensor) -> None:
     """Give keyframes their solved disparities, with poorly known cells filled in from around them."""
-    levels = disparity.flatten(1).median(1).values
+    weight = torch.stack([k.weight for k in keyframes])
     # A suspect cell keeps its best static explanation, or it could never clear its name.
-    curvature = curvature.view_as(disparity) / residuals.trust(torch.stack([k.stability for k in keyframes]))
+    curvature = curvature.view_as(disparity) / weight
+    before = disparity.new_tensor([k.level for k in keyframes])[:, None, None]
+    known = (curvature * before.square() / HALF_CERTAIN).clamp(max=1)
+    background, surroundings = fill_layers(disparity, known, weight)
+    levels = background.flatten(1).median(1).values
     precision = curvature * torch.minimum(disparity, 2 * levels[:, None, None]).square()
-    known = curvature * levels[:, None, None].square()
-    # Blending a measured cell even slightly would move it by more than its deviation.
-    filled = torch.where(known > HALF_CERTAIN, disparity, fill(disparity, (known / HALF_CERTAIN).clamp(max=1)))
-    for keyframe, grid, certain, level in zip(keyframes, filled, precision, levels.tolist(), strict=True):
-        keyframe.disparity, keyframe.precision, keyframe.level = grid.clone(), certain.clone(), level
+    for keyframe, *grids, level in zip(keyframes, surroundings.lerp(disparity, known), precision, levels.tolist(), strict=True):
+        keyframe.disparity, keyframe.precision, keyframe.level = grids[0].clone(), grids[1].clone(), level
 
 
 def held_depth(keyframes: Sequence[Keyframe], held: Sequence[bool], disparity: Tensor) -> ba.DisparityPrior:
@@ -40,7 +54,7 @@ def held_depth(keyframes: Sequence[Keyframe], held: Sequence[bool], disparity: T
         (k.precision / k.disparity.square() if hold else torch.zeros_like(k.disparity)) + SMOOTHNESS / k.level**2
         for k, hold in zip(keyframes, held, strict=True)
     ]
-    return ba.DisparityPrior(disparity, torch.stack(weights) * residuals.trust(torch.stack([k.stability for k in keyframes])))
+    return ba.DisparityPrior(disparity, torch.stack(weights) * torch.stack([k.weight for k in keyframes]))
 
 
 class Adjuster:
@@ -62,8 +76,8 @@ class Adjuster:
         matches = concatenate(source.edges[target] for source, target in edges)
         predicted = batch.reproject()
         stable = torch.stack([source.stability for source, _ in edges])
-        landing = sample(torch.stack([target.stability for _, target in edges])[:, None], matches.position)[:, 0]
-        weight = residuals.trust(torch.minimum(stable, landing))
+        landing = sample(torch.stack([target.weight for _, target in edges])[:, None], matches.position)[:, 0]
+        weight = torch.minimum(torch.stack([source.weight for source, _ in edges]), landing)
         sigma = float(residuals.deviation(matches, matches.squared_error(predicted), weight).nanmedian().nan_to_num(graph.sigma))
 
         free_poses = torch.zeros(len(batch.shots), 6, dtype=torch.bool)

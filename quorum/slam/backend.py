@@ -34,6 +34,10 @@ class Backend:
     ) -> None:
         self.graph, self.linker, self.adjuster, self.consensus = graph, linker, adjuster, consensus
         self.calibration, self.trajectory, self.max_edges = calibration, trajectory, 3 * config.tracking.neighbours
+        self.reset()
+
+    def reset(self) -> None:
+        """Begin the schedule again, for an empty graph."""
         self.next_size = float(FIRST)
         self.timed: set[Keyframe] = set()
 

@@ -45,12 +45,12 @@ class Bootstrap:
 
     def add(self, shot: Shot, fit: Fit) -> bool:
         """Take a frame fitted by rotation alone. On success the anchor has depth, and the views have poses."""
-        weight = residuals.trust(self.anchor.stability) * residuals.say(fit.matches.confidence[0])
+        weight = self.anchor.weight * residuals.say(fit.matches.confidence[0])
         parallax = median_distance(fit.matches, fit.predicted, weight)
         self.views.append(View(shot, fit.matches, parallax))
         if len(self.views) > VIEWS:  # drop the view whose neighbours are closest in time
             frames = np.array([self.anchor.frame, *(view.shot.frame for view in self.views)])
-            del self.views[int(np.argmin(frames[2:] - frames[:-2]))]
+            del self.views[int(np.argmin(abs(frames[2:] - frames[:-2])))]
         if len(self.views) < 2 or parallax < self.needed:
             return False
         self.needed = RETRY * parallax
@@ -73,7 +73,7 @@ class Bootstrap:
         return Star(
             matches,
             poses,
-            residuals.trust(anchor.stability),
+            anchor.weight,
             self.graph.camera,
             lambda problem: self.calibration.tentative(problem, mass) if first else problem,
         )
@@ -106,5 +106,4 @@ class Bootstrap:
         return True
 
     def _judge(self, star: Star, state: ba.State) -> None:
-        before = self.anchor.stability.expand_as(star.say)
-        self.consensus.judge(self.anchor, *self.consensus.geometric(star.matches, star.reproject(state), before))
+        self.consensus.judge(self.anchor, *self.consensus.geometric(star.matches, star.reproject(state), star.trust.expand_as(star.say)))

@@ -25,10 +25,15 @@ class Calibration:
     """Remembers where the camera started and which of its parts the data has supported so far."""
 
     def __init__(self, start: Camera, config: CameraConfig, *, known: bool) -> None:
-        self.start = start
-        self.free = frozenset() if known else FOCAL
-        lens = [DISTORTION, CENTRE] if config.distortion and not known else []
-        self.untried = ([READOUT] if config.rolling_shutter and not start.readout else []) + lens
+        self.start, self.config, self.known = start, config, known
+        self.reset()
+
+    def reset(self) -> Camera:
+        """Forget what has been supported, and return the camera to start from."""
+        self.free = frozenset() if self.known else FOCAL
+        lens = [DISTORTION, CENTRE] if self.config.distortion and not self.known else []
+        self.untried = ([READOUT] if self.config.rolling_shutter and not self.start.readout else []) + lens
+        return self.start
 
     def _freeing(self, problem: ba.Problem, parts: frozenset[int], cost: float) -> ba.Problem:
         """Return `problem` with these camera parameters unknown, under a prior that suits a cost of this size."""

@@ -25,6 +25,9 @@ VOTES = E("VO",12.0)  # per unit of stability above or below UNDECIDED
 MOST_FOR = E("MF",3.5)  # agreement proves less than disagreement: a mover may be pausing, or sliding along the epipolar line
 UNDECIDED = E("UD",0.5)
 
+HARMLESS, CAUTION = E("HA",0.25), E("CU",9.0)  # doubt above the first divides the weight by e to this power
+FORGETTING = E("FO",0.8)  # what remains of doubt in the next keyframe
+MIN_VOTE_SIGMA = E("VS",0.015)  # cells; patches across a depth edge are this far off even in a flawless image
 FAINT, SHARP = E('FA',0.15), E('SH',0.45)  # confidences; a faint match may have been borrowed from a mover beside the cell
 MISSING_SAY = E("MS",0.25)  # of a textured cell that should be visible and was not found
 OCCLUSION = 1.15  # the ratio of disparities from which the nearer surface hides the other
@@ -50,19 +53,20 @@ class Consensus:
         angle = colour * (COLOUR_SHARPNESS / 255)
         return torch.cat([angle.cos(), angle.sin()], -1) / 3**0.5
 
-    def prior(self, tokens: Tensor, movability: Tensor | None, previous: Keyframe | None) -> Tensor:
-        """Return a new keyframe's log odds of being static, per token, from its kind and from earlier verdicts."""
-        suspicion = torch.zeros_like(tokens[..., 0])
+    def expect(self, tokens: Tensor, movability: Tensor | None, previous: Keyframe | None) -> tuple[Tensor, Tensor]:
+        """Return a new keyframe's prior and doubt, from the kind of each token and from earlier verdicts."""
+        suspicion = doubt = torch.zeros_like(tokens[..., 0])
         if not self.enabled:
-            return suspicion + CERTAIN
+            return suspicion + CERTAIN, doubt
         if previous is not None:
             earlier = self.appearance(previous.frame, previous.image).to(tokens)
-            suspicion = Affinity.between(tokens, earlier).pool(_moving(previous)[None])[0]
+            carried = torch.stack([_moving(previous), torch.maximum(_moving(previous), FORGETTING * previous.doubt)])
+            suspicion, doubt = Affinity.between(tokens, earlier).pool(carried)
         if self.semantics is None or movability is None:
-            return UNKNOWN - CARRIED * suspicion
-        if previous is not None:
+            return UNKNOWN - CARRIED * suspicion, doubt
+        if self.graph.keyframes:
             suspicion = torch.maximum(suspicion, memory.suspicion(tokens, self._remember(self.semantics)))
-        return UNKNOWN - CARRIED * suspicion - MOVABLE * movability
+        return UNKNOWN - CARRIED * suspicion - MOVABLE * movability, torch.stack([doubt, suspicion, movability]).amax(0)
 
     def _remember(self, semantics: Semantics, *, afresh: bool = False) -> Tensor:
         """Return the memory's coefficients, learnt again from keyframes spread over the video if they are stale."""
@@ -80,9 +84,9 @@ class Consensus:
         for keyframe in self.graph.keyframes:
             suspicion = memory.suspicion(self.semantics.tokens(keyframe.frame), coefficients)
             keyframe.prior = torch.minimum(keyframe.prior, UNKNOWN - CARRIED * suspicion)
-            before = residuals.trust(keyframe.stability) * keyframe.support
-            keyframe.stability = torch.minimum(keyframe.stability, 1 - resize(suspicion[None, None], before.shape)[0, 0])
-            upset |= bool((residuals.trust(keyframe.stability) * keyframe.support).sum() < (1 - UPSET) * before.sum())
+            keyframe.doubt, before = torch.maximum(keyframe.doubt, suspicion), (keyframe.weight * keyframe.support).sum()
+            weigh(keyframe)
+            upset |= bool((keyframe.weight * keyframe.support).sum() < (1 - UPSET) * before)
         return upset
 
     def vote(self, keyframes: Sequence[Keyframe]) -> None:
@@ -100,7 +104,7 @@ class Consensus:
         matches = concatenate(source.edges[target] for source, target in edges)
         predicted = Batch.of(edges, self.graph.camera).reproject()
         before = torch.stack([source.stability for source, _ in edges])
-        agreement, say = self.geometric(matches, predicted, before)
+        agreement, say = self.geometric(matches, predicted, torch.stack([source.weight for source, _ in edges]))
 
         # A view has no say against a cell that is hidden in it, by a nearer surface or by a mover.
         surfaces = {k: torch.stack([k.disparity * (k.certainty > 0.5), k.stability]) for k in {t for _, t in edges}}
@@ -118,11 +122,11 @@ class Consensus:
             agreement = agreement * (cosine / (0.9 * usual[:, None, None]).clamp(min=0.1)).clamp(0, 1)
         return agreement, say
 
-    def geometric(self, matches: Matches, predicted: Tensor, before: Tensor) -> tuple[Tensor, Tensor]:
+    def geometric(self, matches: Matches, predicted: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
         """Return the agreement and say of each match. An edge that fits badly everywhere is judged more mildly."""
         squared = matches.squared_error(predicted)
-        sigma = residuals.deviation(matches, squared, residuals.trust(before)).nan_to_num(0)
-        sigma = sigma.clamp(0.5 * self.graph.sigma, 3 * self.graph.sigma)
+        sigma = residuals.deviation(matches, squared, weight).nan_to_num(0)
+        sigma = sigma.clamp(0.5 * self.graph.sigma, 3 * self.graph.sigma).clamp(min=MIN_VOTE_SIGMA)
         return residuals.agreement(squared, sigma[:, None, None]), ((matches.confidence - FAINT) / (SHARP - FAINT)).clamp(0, 1)
 
     def judge(self, keyframe: Keyframe, agreement: Tensor, say: Tensor) -> None:
@@ -135,7 +139,22 @@ class Consensus:
             margin, heard = keyframe.regions.pool(keyframe.regions.pool(resize(own[None], keyframe.prior.shape)[0]))
             odds = keyframe.prior + (VOTES * margin / (heard + 0.03)).clamp(max=MOST_FOR)
             keyframe.stability, keyframe.heard = resize(odds[None, None], mass.shape)[0, 0].sigmoid(), heard
-        keyframe.worth = float((residuals.trust(keyframe.stability) * keyframe.support.clamp(max=2)).mean()) / 2
+        weigh(keyframe)
+        keyframe.worth = float((keyframe.weight * keyframe.support.clamp(max=2)).mean()) / 2
+
+
+def weigh(keyframe: Keyframe) -> None:
+    """Set the weight of a keyframe's cells from their stability and doubt.
+
+    Only ratios of weights matter. A still person therefore holds the camera when nothing else is in view,
+    but cannot drag it along at the first slow step, before any vote could notice.
+    """
+    keyframe.weight = residuals.trust(keyframe.stability) * caution(keyframe.doubt, keyframe.stability.shape)
+
+
+def caution(doubt: Tensor, size: tuple[int, ...]) -> Tensor:
+    """Return the factor (h, w) by which doubt, given per token, lowers the weight of cells."""
+    return resize((-CAUTION * (doubt - HARMLESS).clamp(min=0)).exp()[None, None], size)[0, 0]
 
 
 def _moving(keyframe: Keyframe) -> Tensor:

@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 from quorum.config import Config
 from quorum.field.stability import Affinity
 from quorum.geometry.camera import pixel_grid
-from quorum.geometry.grid import fill, inside, resize
+from quorum.geometry.grid import inside, resize
 from quorum.matching import Matcher, Reach
-from quorum.slam.adjustment import Adjuster
-from quorum.slam.consensus import Consensus
+from quorum.slam.adjustment import Adjuster, fill_layers
+from quorum.slam.consensus import Consensus, weigh
 from quorum.slam.graph import Batch, Graph, Keyframe, Shot
 from quorum.slam.linking import Linker
 from quorum.slam.loops import neighbourhood
@@ -45,7 +45,8 @@ class Frontend:
         small = torch.from_numpy(cv2.resize(image, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA))
         movability = None if self.semantics is None else self.semantics.add(shot.frame, image)
         tokens = self.consensus.appearance(shot.frame, small).to(texture)
-        prior, level = self.consensus.prior(tokens, movability, previous), 1.0 if previous is None else previous.level
+        prior, doubt = self.consensus.expect(tokens, movability, previous)
+        level = 1.0 if previous is None else previous.level
         keyframe = Keyframe(
             **vars(shot),
             segment=segment,
@@ -57,9 +58,13 @@ class Frontend:
             regions=Affinity.between(tokens, tokens),
             prior=prior,
             stability=resize(prior[None, None], texture.shape)[0, 0].sigmoid(),
+            movability=movability if movability is not None and self.consensus.semantics else torch.zeros_like(doubt),
+            doubt=doubt,
+            weight=texture,
             heard=torch.zeros_like(prior),
             support=torch.zeros_like(texture),
         )
+        weigh(keyframe)
         self.graph.keyframes.append(keyframe)
         return keyframe
 
@@ -98,5 +103,5 @@ class Frontend:
             x, y, disparity = seen[0][:, usable]
             cell = y.round().long() * width + x.round().long()
             landed = seen.new_zeros(height * width).scatter_reduce_(0, cell, disparity, "amax").view(1, height, width)
-            keyframe.disparity = fill(landed, (landed > 0).float())[0].clamp(min=0.01 * reference.level)
-            keyframe.level = float(keyframe.disparity.median())
+            background, filled = fill_layers(landed, (landed > 0).float(), keyframe.weight[None])
+            keyframe.disparity, keyframe.level = filled[0], float(background.median())

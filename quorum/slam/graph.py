@@ -1,6 +1,6 @@
 """The factor graph: keyframes, the matches between them, and the camera that they share."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -40,7 +40,10 @@ class Keyframe(Shot):
     texture: Tensor  # the confidence that each cell has when matched with itself
     regions: Affinity
     prior: Tensor  # log odds of being static before any vote, per token
+    movability: Tensor  # per token, in [0, 1]: of its kind of thing
+    doubt: Tensor  # per token, in [0, 1]: how likely it is to start moving, even if it is still now
     stability: Tensor  # the probability of being static
+    weight: Tensor  # in the energy
     heard: Tensor  # how much evidence the verdict rests on, in [0, 1], per token
     support: Tensor  # how many views agree with the cell's depth
     worth: float = 0.0  # the share of cells that are stable and confirmed by other views
@@ -101,6 +104,14 @@ class Graph:
     def segment(self, segment: int) -> list[Keyframe]:
         """Return the keyframes of one segment."""
         return [keyframe for keyframe in self.keyframes if keyframe.segment == segment]
+
+    def remove(self, keyframes: Collection[Keyframe]) -> None:
+        """Take out keyframes, with their edges."""
+        self.keyframes = [keyframe for keyframe in self.keyframes if keyframe not in keyframes]
+        for keyframe in keyframes:
+            for target in list(keyframe.edges):
+                del target.edges[keyframe], keyframe.edges[target]
+        self.solid &= {keyframe.segment for keyframe in self.keyframes}
 
     def edges(self) -> list[Edge]:
         """Return all edges, grouped by source."""

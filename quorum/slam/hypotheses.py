@@ -117,14 +117,16 @@ class Star:
         loose = replace(self.problem, weight=self.trust * fitting, alpha=0.0, sigma=2 * SIGMA)
         state = ba.solve(loose, state, 8, tolerance=3e-3).state
         solution = ba.solve(self.calibrating(self.problem), state, 12, tolerance=1e-3)
-        squared = self.matches.squared_error(self.reproject(solution.state))
-        typical = (squared * self.say).sum(0) / (self.say.sum(0) + 1e-6)
-        in_front = solution.state.disparity[0] > 2e-3
-        agreeing = self.trust * self.say[-1] * in_front / (1 + typical / (2 * SIGMA) ** 2)
+        return Hypothesis(solution, *self.score(solution.state))
+
+    def score(self, state: ba.State) -> tuple[Tensor, float]:
+        """Return the cells (h, w) that `state` explains in all views, and what they are worth together."""
+        typical = (self.matches.squared_error(self.reproject(state)) * self.say).sum(0) / (self.say.sum(0) + 1e-6)
+        agreeing = self.trust * self.say[-1] * (state.disparity[0] > 2e-3) / (1 + typical / (2 * SIGMA) ** 2)
         # The world is what surrounds the movers, so cells count for more when they are spread out.
         cells = pixel_grid(self.camera.height, self.camera.width, agreeing.device).flatten(0, 1)
         spread = torch.cov(cells.T, aweights=agreeing.flatten() + 1e-9, correction=0).det().clamp(min=0).sqrt()
-        return Hypothesis(solution, agreeing, float(agreeing.sum() * spread))
+        return agreeing, float(agreeing.sum() * spread)
 
 
 def median_distance(matches: Matches, predicted: Tensor, weight: Tensor) -> float:

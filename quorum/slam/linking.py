@@ -12,7 +12,6 @@ from quorum.field import flow_prior, topology
 from quorum.geometry.camera import pixel_grid
 from quorum.geometry.grid import inside
 from quorum.matching import Matcher, Matches, Reach
-from quorum.slam import residuals
 from quorum.slam.graph import Batch, Edge, Graph, Keyframe
 from quorum.slam.semantics import Semantics
 
@@ -85,5 +84,5 @@ class Linker:
         if self.flow_prior is None:
             return None
         tokens = (torch.stack([self.flow_prior.tokens(edge[side].frame) for edge in edges]) for side in (0, 1))
-        confidence = torch.stack([source.certainty * residuals.trust(source.stability) for source, _ in edges])
+        confidence = torch.stack([source.certainty * source.weight for source, _ in edges])
         return flow_prior.semantic_offset(*tokens, guess, confidence)

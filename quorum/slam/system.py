@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import count
 
 import numpy as np
 import torch
@@ -14,13 +15,14 @@ from quorum.geometry.pose import from_twist, inverse
 from quorum.matching import CELL, Matcher, Reach
 from quorum.slam import residuals
 from quorum.slam.adjustment import Adjuster
+from quorum.slam.audit import Audit
 from quorum.slam.backend import Backend
 from quorum.slam.bootstrap import Bootstrap
 from quorum.slam.calibration import Calibration
 from quorum.slam.consensus import Consensus
 from quorum.slam.features import Features
 from quorum.slam.frontend import Frontend
-from quorum.slam.graph import Graph, Keyframe, Shot
+from quorum.slam.graph import START_SIGMA, Graph, Keyframe, Shot
 from quorum.slam.linking import Linker
 from quorum.slam.loops import Loops
 from quorum.slam.semantics import Semantics
@@ -42,43 +44,73 @@ class Slam:
     def __init__(self, config: Config, camera: Camera, matcher: Matcher, semantics: Semantics | None, *, known: bool) -> None:
         graph = self.graph = Graph(camera.resized(camera.width // CELL, camera.height // CELL))
         self.config, self.matcher, self.spool, self.stopwatch = config, matcher, Spool(), Stopwatch()
-        self.calibration = Calibration(graph.camera, config.camera, known=known)
+        self.calibration, self.audit = Calibration(graph.camera, config.camera, known=known), Audit(graph)
         self.adjuster, self.consensus = Adjuster(graph, config, semantics), Consensus(graph, config, semantics)
-        linker = self.linker = Linker(graph, matcher, config, semantics)
+        self.linker = Linker(graph, matcher, config, semantics)
         self.tracker, self.features = Tracker(graph, matcher, self.adjuster), Features(graph, self.spool)
         self.trajectory = Trajectory(graph, matcher, self.adjuster, self.spool)
-        self.frontend = Frontend(graph, config, matcher, linker, self.adjuster, self.consensus, semantics)
-        self.backend = Backend(graph, config, linker, self.adjuster, self.consensus, self.calibration, self.trajectory)
-        self.loops = Loops(graph, self.tracker, linker, self.features)
+        self.frontend = Frontend(graph, config, matcher, self.linker, self.adjuster, self.consensus, semantics)
+        self.backend = Backend(graph, config, self.linker, self.adjuster, self.consensus, self.calibration, self.trajectory)
+        self.loops = Loops(graph, self.tracker, self.linker, self.features)
         self.keyframe_flow = config.tracking.keyframe_flow * (graph.camera.width * graph.camera.height) ** 0.5
-        self.bootstrap: Bootstrap | None = None
-        self.references: list[Keyframe] = []
-        self.best_support = 0.0
+        self.anchors, self.segment_ids = self.trajectory.anchors, count()
+
+        self.last = -1  # the frame that was tracked last
+        self.references: list[Keyframe] = []  # what the next frame is tracked against, the newest first
+        self.best_support = 0.0  # since the references changed
+        self.bootstrap: Bootstrap | None = None  # while the segment has seen no parallax
 
     def track(self, image: NDArray[np.uint8], timestamp: float) -> Tensor | None:
         """Return the next frame's T_camera_world, or None if it is lost."""
-        trajectory, frame = self.trajectory, len(self.trajectory.timestamps)
+        frame = len(self.trajectory.timestamps)
+        self.trajectory.timestamps.append(timestamp)
         with self.stopwatch("tracking"):
             self.spool.append(image)
-            trajectory.timestamps.append(timestamp)
-            shot = Shot(frame, timestamp, self.matcher.describe(image), torch.eye(4, dtype=torch.float64))
+        self._step(frame, image)
+        if frame in self.anchors and self.references[0].frame == frame and self.bootstrap is None:
+            with self.stopwatch("audit"):
+                misled = self.audit.misled(self.references[0])
+            if misled:
+                self._retract(misled)
+                self._step(frame, image)
+        return self.anchors[frame].pose if frame in self.anchors else None
+
+    def finish(self) -> None:
+        """Track backwards into the stretches that have no poses, solve the whole graph, and then every frame."""
+        self._end_segment()
+        for frame in sorted(self.anchors, reverse=True):
+            if frame > 0 and frame - 1 not in self.anchors and frame in self.anchors:
+                self.last = frame
+                self._follow(self.anchors[frame].keyframe)
+                while (frame := frame - 1) >= 0 and frame not in self.anchors:
+                    self._step(frame, self.spool[frame])
+                self._end_segment()
+        with self.stopwatch("global adjustment"):
+            self.backend.finish()
+        with self.stopwatch("final poses"):
+            self.trajectory.finish()
+
+    def _step(self, frame: int, image: NDArray[np.uint8]) -> None:
+        with self.stopwatch("tracking"):
+            timestamp, origin = self.trajectory.timestamps[frame], torch.eye(4, dtype=torch.float64)
+            shot = Shot(frame, timestamp, self.matcher.describe(image), origin)
             fit = self._locate(shot) if self.references else None
         if os.environ.get("V")=="2" and fit: print(frame,"sup %.3f share %.2f sig %.3f/%.3f flow %.1f ov %.2f shift %.2f"%(fit.support,fit.share,fit.sigma,self.graph.sigma,fit.flow,fit.overlap,fit.shift))
         if fit is None or not fit.usable:
             if os.environ.get("V"): print("LOST",frame)
             self._restart(shot, image)
-        else:
-            shot.pose = fit.pose
-            trajectory.anchors[frame] = Anchor.of(self.references[0], fit.pose)
-            if self._wants_keyframe(shot, fit):
-                self._add_keyframe(shot, image)
-        return trajectory.anchors[frame].pose if frame in trajectory.anchors else None
+            return
+        newest = self.references[0]
+        shot.pose, self.last, self.anchors[frame] = fit.pose, frame, Anchor.of(newest, fit.pose)
+        # What the newest keyframe was the first to see gets its depth from the frames after it.
+        newest.disparity = torch.where(newest.certainty < 0.5, fit.disparity[0], newest.disparity)
+        if self._wants_keyframe(shot, fit):
+            self._add_keyframe(shot, image)
 
     def _guesses(self, shot: Shot) -> Iterator[tuple[Tensor, Reach]]:
         """Yield poses to start from, the likeliest and cheapest first."""
-        trajectory, last = self.trajectory, next(reversed(self.trajectory.anchors))
-        pose, shot.velocity = trajectory.anchors[last].pose, trajectory.velocity(last)
-        elapsed = shot.timestamp - trajectory.timestamps[last] if last == shot.frame - 1 else 0.0
+        pose, shot.velocity = self.anchors[self.last].pose, self.trajectory.velocity(self.last)
+        elapsed = shot.timestamp - self.trajectory.timestamps[self.last] if abs(shot.frame - self.last) == 1 else 0.0
         moved = from_twist(-elapsed * shot.velocity) @ pose
         yield moved, Reach.MEDIUM
         yield moved, Reach.FAR
@@ -99,10 +131,10 @@ class Slam:
 
     def _wants_keyframe(self, shot: Shot, fit: Fit) -> bool:
         self.best_support = max(self.best_support, fit.support)
-        faded = fit.support < FADED * self.best_support
+        flow = self.keyframe_flow * (1 if self.bootstrap is None else BOOTSTRAP_PATIENCE)
+        expiring = fit.flow > flow or fit.overlap < MIN_OVERLAP or fit.support < FADED * self.best_support
         if self.bootstrap is None:
-            return fit.flow > self.keyframe_flow or fit.overlap < MIN_OVERLAP or faded
-        expiring = fit.flow > BOOTSTRAP_PATIENCE * self.keyframe_flow or fit.overlap < MIN_OVERLAP or faded
+            return expiring
         with self.stopwatch("initialisation"):
             solved = self.bootstrap.add(shot, fit) or (expiring and self.bootstrap.conclude())
         if solved:
@@ -111,18 +143,7 @@ class Slam:
 
     def _anchor_views(self, bootstrap: Bootstrap) -> None:
         for view in bootstrap.views:
-            self.trajectory.anchors[view.shot.frame] = Anchor.of(bootstrap.anchor, view.shot.pose)
-
-    def _conclude(self) -> None:
-        """End a segment that is still waiting for parallax. If there was a little, its views become keyframes."""
-        bootstrap, self.bootstrap = self.bootstrap, None
-        with self.stopwatch("initialisation"):
-            if bootstrap is None or not bootstrap.conclude():
-                return
-        self._anchor_views(bootstrap)
-        for view in bootstrap.views:
-            view.shot.pose = self.trajectory.anchors[view.shot.frame].pose
-            self._add_keyframe(view.shot, self.spool[view.shot.frame])
+            self.anchors[view.shot.frame] = Anchor.of(bootstrap.anchor, view.shot.pose)
 
     def _add_keyframe(self, shot: Shot, image: NDArray[np.uint8]) -> None:
         reference = self.references[0]
@@ -132,62 +153,70 @@ class Slam:
         self._extend(keyframe, reference)
 
     def _extend(self, keyframe: Keyframe, reference: Keyframe) -> None:
-        self.trajectory.anchors[keyframe.frame] = Anchor.of(keyframe, keyframe.pose)
+        self.anchors[keyframe.frame] = Anchor.of(keyframe, keyframe.pose)
         with self.stopwatch("local adjustment"):
             self.frontend.connect(keyframe, reference)
-        solid = keyframe.segment in self.graph.solid
         with self.stopwatch("loops"):
-            bent = solid and self.config.tracking.loops and self.loops.close(keyframe)
+            bent = self.config.tracking.loops and keyframe.segment in self.graph.solid and self.loops.close(keyframe)
         if bent or self.backend.due:
             with self.stopwatch("global adjustment"):
                 self.backend.solve()
-        # The second reference is the best-founded view of this place, which outlasts a passing mover.
-        self._follow([keyframe, *self.linker.nearby(keyframe, list(keyframe.edges))[: int(solid)]])
+        self._follow(keyframe)
 
-    def _follow(self, references: list[Keyframe]) -> None:
-        self.references, self.best_support = references, 0.0
-        solid = references[0].segment in self.graph.solid
-        self.bootstrap = None if solid else Bootstrap(self.graph, references[0], self.calibration, self.consensus)
+    def _follow(self, keyframe: Keyframe) -> None:
+        self.references, self.best_support, self.bootstrap = [keyframe], 0.0, None
+        if keyframe.segment in self.graph.solid:
+            # The second reference is the best-founded view of this place, which outlasts a passing mover.
+            self.references += self.linker.nearby(keyframe, list(keyframe.edges))[:1]
+        else:
+            self.bootstrap = Bootstrap(self.graph, keyframe, self.calibration, self.consensus)
 
     def _restart(self, shot: Shot, image: NDArray[np.uint8]) -> None:
         """Relocalise a lost frame, or else start a new segment with it where the last one ended."""
         if float(residuals.say(self.frontend.texture(shot)).mean()) < MIN_TEXTURE:
             return
-        graph, anchors = self.graph, self.trajectory.anchors
         previous = self.references[0] if self.references else None
-        if anchors:
-            shot.pose = anchors[next(reversed(anchors))].pose
+        if self.last in self.anchors:
+            shot.pose = self.anchors[self.last].pose
         shot.velocity = torch.zeros_like(shot.velocity)
-        self._drop_false_start()
-        self._conclude()
+        self._end_segment(replaced=True)
         with self.stopwatch("field"):
-            keyframe = self.frontend.create(shot, image, 1 + max((k.segment for k in graph.keyframes), default=-1), previous)
+            keyframe = self.frontend.create(shot, image, next(self.segment_ids), previous)
+        self.last = shot.frame
         with self.stopwatch("loops"):
             sighting = next(self.loops.sightings(keyframe), None) if self.config.tracking.loops else None
         if sighting is None:
-            anchors[shot.frame] = Anchor.of(keyframe, keyframe.pose)
-            self._follow([keyframe])
+            self.anchors[shot.frame] = Anchor.of(keyframe, keyframe.pose)
+            self._follow(keyframe)
         else:
             keyframe.segment, keyframe.pose = sighting[0].segment, sighting[1].pose
             self._extend(keyframe, sighting[0])
 
-    def _drop_false_start(self) -> None:
-        """Forget a segment that was lost again within a few frames of its only keyframe."""
-        graph, anchors = self.graph, self.trajectory.anchors
-        if graph.keyframes and not graph.keyframes[-1].edges:
-            frames = [n for n in range(graph.keyframes[-1].frame, len(self.trajectory.timestamps)) if n in anchors]
-            if len(frames) < MIN_SEGMENT_FRAMES:
-                graph.keyframes.pop()
-                self.bootstrap = None
-                for frame in frames:
-                    del anchors[frame]
+    def _end_segment(self, *, replaced: bool = False) -> None:
+        """Stop waiting for parallax. A false start is forgotten; if there was a little, the views become keyframes."""
+        bootstrap, self.bootstrap = self.bootstrap, None
+        if bootstrap is None:
+            return
+        anchor = bootstrap.anchor
+        brief = not anchor.edges and sum(a.keyframe is anchor for a in self.anchors.values()) < MIN_SEGMENT_FRAMES
+        if brief and (replaced or len(self.graph.keyframes) > 1):
+            self._retract([anchor])
+            return
+        with self.stopwatch("initialisation"):
+            solved = bootstrap.conclude()
+        if solved:
+            self._anchor_views(bootstrap)
+            for view in bootstrap.views:
+                self._add_keyframe(replace(view.shot, pose=self.anchors[view.shot.frame].pose), self.spool[view.shot.frame])
 
-    def finish(self) -> None:
-        """Solve the whole graph, and then every frame against it."""
-        if len(self.graph.keyframes) > 1:
-            self._drop_false_start()
-        self._conclude()
-        with self.stopwatch("global adjustment"):
-            self.backend.finish()
-        with self.stopwatch("final poses"):
-            self.trajectory.finish()
+    def _retract(self, keyframes: list[Keyframe]) -> None:
+        """Take back keyframes and the poses that rest on them, and with the last ones all that was learnt."""
+        if os.environ.get("V") or len(keyframes)>1: print("RETRACT",keyframes[0].frame,keyframes[-1].frame,len(self.graph.keyframes))
+        self.graph.remove(keyframes)
+        for frame in [n for n, anchor in self.anchors.items() if anchor.keyframe in keyframes]:
+            del self.anchors[frame]
+        self.references, self.consensus.memory = [], None
+        self.last = max(self.anchors, default=-1)
+        if not self.graph.keyframes:
+            self.graph.camera, self.graph.sigma = self.calibration.reset(), START_SIGMA
+            self.backend.reset()

@@ -35,6 +35,7 @@ class Fit(NamedTuple):
     shift: float  # the mean distance in cells from the guess
     matches: Matches
     predicted: Tensor  # (references, 3, h, w)
+    disparity: Tensor  # (references, h, w), as this frame would have it
 
     @property
     def usable(self) -> bool:
@@ -69,7 +70,7 @@ class Tracker:
         matches = self.matcher.match(sources, [shot.features] * len(sources), guess, reach, offset)
 
         stable = torch.stack([k.stability for k in references])
-        weight, solid = residuals.trust(stable), references[0].segment in graph.solid
+        weight, solid = torch.stack([k.weight for k in references]), references[0].segment in graph.solid
         free = torch.zeros(len(batch.shots), 6, dtype=torch.bool)
         free[-1] = ROTATION | solid
         problem = ba.Problem(
@@ -93,7 +94,7 @@ class Tracker:
         else:
             squared = matches.squared_error(predicted)
 
-        height, width = stable.shape[1:]
+        (height, width), weight = stable.shape[1:], residuals.trust(stable)
         # Without depth, parallax is no disagreement.
         tolerance = min(max(sigma, graph.sigma), 3 * graph.sigma) if solid else 1.0
         found = residuals.say(matches.confidence) * residuals.agreement(squared, tolerance) * weight
@@ -113,4 +114,5 @@ class Tracker:
             float(shifts[0] / mass[0]),
             matches,
             predicted,
+            state.disparity,
         )
