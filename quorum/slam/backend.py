@@ -10,10 +10,13 @@ from quorum.slam.adjustment import KERNEL_SIGMAS, Adjuster
 from quorum.slam.calibration import READOUT, Calibration
 from quorum.slam.consensus import Consensus
 from quorum.slam.graph import Batch, Graph, Keyframe
+from quorum.slam.hypotheses import necker_twin
 from quorum.slam.linking import Linker
 from quorum.slam.trajectory import Trajectory
 import os
-WIDENINGS = (12, 3)
+WIDENINGS = (12, 3, 1)
+YOUNG = 12  # keyframes up to which the depth-reversed solution is tried
+CLEARLY_BETTER = 0.9
 MIN_CALIBRATION_FLOW = 1.5  # cells; a camera that has hardly moved says nothing about its lens
 FIRST, GROWTH = 4, 1.6  # keyframes at the first global solve, and their growth until the next
 EXTRA_NEIGHBOURS = int(os.environ.get("EN",2))
@@ -57,9 +60,12 @@ class Backend:
         origins = {keyframe.segment: keyframe for keyframe in reversed(graph.keyframes)}
         batch, problem = self.adjuster.problem(edges, set(graph.keyframes) - set(origins.values()))
         state = batch.state
-        if upset:  # some poses rested on a mover, and are too far off for the usual kernel to pull them back
-            for widening in WIDENINGS:
-                state = self.adjuster.solve(replace(problem, sigma=widening * problem.sigma), state, 6).state
+        if upset:  # some poses rested on a mover
+            state = self._from_afar(problem, state).state
+        if len(graph.keyframes) <= YOUNG and len(origins) == len(graph.solid) == 1:
+            state = self._right_way_round(problem, state)
+        if (prior := problem.disparity_prior) is not None:
+            problem = replace(problem, disparity_prior=prior._replace(mean=state.disparity))
         if _flow(batch, problem) > MIN_CALIBRATION_FLOW:
             solution = self.calibration.solve(self.adjuster, problem, state, iterations)
         else:
@@ -67,6 +73,27 @@ class Backend:
         self.adjuster.keep(batch, problem, solution)
         self.consensus.vote(graph.keyframes)
         if os.environ.get("V"): print(" global",len(graph.keyframes),len(edges),upset,"sigma %.3f"%(problem.sigma/KERNEL_SIGMAS),graph.camera.intrinsics().numpy().round(3))
+
+    def _from_afar(self, problem: ba.Problem, state: ba.State) -> ba.Solution:
+        """Solve from a state too far off for the usual kernel to pull it back."""
+        for widening in WIDENINGS:
+            solution = self.adjuster.solve(replace(problem, sigma=widening * problem.sigma), state, 6)
+            state = solution.state
+        return solution
+
+    def _right_way_round(self, problem: ba.Problem, state: ba.State) -> ba.State:
+        """Return `state` or its depth-reversed twin, which the baseline may only now tell apart."""
+        twin = replace(necker_twin(state, self.graph.camera), intrinsics=self.calibration.start.intrinsics())
+        loose = problem.disparity_prior and problem.disparity_prior._replace(mean=twin.disparity)
+        own, other = (
+            self._from_afar(self.calibration.tentative(replace(problem, disparity_prior=prior), 0.05 * float(problem.information.sum())), start)
+            for prior, start in ((problem.disparity_prior, state), (loose, twin))
+        )
+        if os.environ.get("A"): print("twin %.2f"%(other.costs[-1]/own.costs[-1]))
+        if other.costs[-1] > CLEARLY_BETTER * own.costs[-1]:
+            return state
+        self.timed.clear()
+        return other.state
 
     def _time(self, keyframes: list[Keyframe]) -> None:
         """Measure the velocities that the rolling shutter needs, from the frames just before and after."""

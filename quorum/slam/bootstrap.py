@@ -17,9 +17,9 @@ from quorum.slam.graph import Graph, Keyframe, Shot, concatenate
 from quorum.slam.hypotheses import Star, median_distance
 from quorum.slam.tracker import Fit
 import os
-VIEWS = 6
+MIN_VIEWS, VIEWS = 4, 6
 # Parallax is the median flow, in cells, that rotation cannot explain.
-WANTED_PARALLAX = float(os.environ.get("WP",0.7))  # waited for while the anchor stays in view
+WANTED_PARALLAX = float(os.environ.get("WP",1.0))  # waited for while the anchor stays in view
 SURE_PARALLAX = 0.3  # real, whatever the noise
 MIN_PARALLAX, MIN_SIGNAL = 0.04, 3.0  # real, if it is also this many times what depth leaves unexplained
 RETRY = 1.3  # growth of the parallax between attempts
@@ -51,7 +51,7 @@ class Bootstrap:
         if len(self.views) > VIEWS:  # drop the view whose neighbours are closest in time
             frames = np.array([self.anchor.frame, *(view.shot.frame for view in self.views)])
             del self.views[int(np.argmin(abs(frames[2:] - frames[:-2])))]
-        if len(self.views) < 2 or parallax < self.needed:
+        if len(self.views) < MIN_VIEWS or parallax < self.needed:
             return False
         self.needed = RETRY * parallax
         return self._attempt(last_chance=False)
@@ -69,14 +69,7 @@ class Bootstrap:
     def _star(self, views: list[View]) -> Star:
         anchor, matches = self.anchor, concatenate(view.matches for view in views)
         poses = torch.stack([anchor.pose, *(view.shot.pose for view in views)]) @ inverse(anchor.pose)
-        first, mass = not self.graph.solid, float(matches.confidence.sum())
-        return Star(
-            matches,
-            poses,
-            anchor.weight,
-            self.graph.camera,
-            lambda problem: self.calibration.tentative(problem, mass) if first else problem,
-        )
+        return Star(matches, poses, anchor.weight, self.graph.camera, None if self.graph.solid else self.calibration)
 
     def _attempt(self, *, last_chance: bool) -> bool:
         views = sorted(self.views, key=lambda view: view.parallax)

@@ -1,6 +1,6 @@
 """Rival explanations of a star of views around one keyframe, which is at the origin."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -12,10 +12,11 @@ from torch import Tensor
 from quorum import ba
 from quorum.geometry import Camera
 from quorum.geometry.camera import pixel_grid
-from quorum.geometry.pose import from_parts, from_twist, to_twist
+from quorum.geometry.pose import from_parts, inverse
 from quorum.matching import Matches
 from quorum.slam import residuals
 from quorum.slam.adjustment import ROTATION, SMOOTHNESS
+from quorum.slam.calibration import Calibration
 
 SIGMA = 0.03  # cells; all rivals are judged on one scale
 RANSAC_POINTS = 400
@@ -38,18 +39,11 @@ class Hypothesis(NamedTuple):
 class Star:
     """Matches from one keyframe to several views, of which the last has the most parallax.
 
-    `poses` (views + 1, 4, 4) are rotations. `calibrating` frees the camera's parameters in a problem.
+    `poses` (views + 1, 4, 4) are rotations. With a `calibration`, the lens is solved for as well.
     """
 
-    def __init__(
-        self,
-        matches: Matches,
-        poses: Tensor,
-        trust: Tensor,
-        camera: Camera,
-        calibrating: Callable[[ba.Problem], ba.Problem],
-    ) -> None:
-        self.matches, self.trust, self.camera, self.calibrating = matches, trust, camera, calibrating
+    def __init__(self, matches: Matches, poses: Tensor, trust: Tensor, camera: Camera, calibration: Calibration | None) -> None:
+        self.matches, self.trust, self.camera, self.calibration = matches, trust, camera, calibration
         self.say = residuals.say(matches.confidence)
         self.flat = ba.State(poses, torch.ones_like(trust)[None], camera.intrinsics())
         self.problem = ba.Problem(
@@ -72,15 +66,20 @@ class Star:
         rivals = [self._refine(self.flat, torch.ones_like(self.trust))]
         rivals += [self._refine(*self._triangulate(pose)) for pose in self._two_view_poses()]
         best = max(rivals, key=lambda rival: rival.score)
-        return [*rivals, self._refine(_reversed(best.solution.state), best.agreeing)]
+        return [*rivals, self._refine(necker_twin(best.solution.state, self.camera), best.agreeing)]
 
     def parallax(self, hypothesis: Hypothesis) -> tuple[float, float]:
         """Return the last view's median error on the agreeing cells: under the best pure rotation, and as solved."""
         free = self.problem.free_poses[:, None] & ROTATION
         turning = replace(self.problem, free_poses=free, free_disparity=False, weight=hypothesis.agreeing, alpha=0.0, sigma=0.1)
-        states = ba.solve(self.calibrating(turning), self.flat).state, hypothesis.solution.state
+        states = ba.solve(self._calibrating(turning), self.flat).state, hypothesis.solution.state
         turned, solved = (median_distance(self.matches, self.reproject(state), hypothesis.agreeing) for state in states)
         return turned, solved
+
+    def _calibrating(self, problem: ba.Problem) -> ba.Problem:
+        if self.calibration is None:
+            return problem
+        return self.calibration.tentative(problem, float(self.matches.confidence.sum()))
 
     def _two_view_poses(self) -> Iterator[Tensor]:
         """Yield the last view's pose by the five-point method, for image parts of which a mover rarely fills all."""
@@ -116,7 +115,7 @@ class Star:
     def _refine(self, state: ba.State, fitting: Tensor) -> Hypothesis:
         loose = replace(self.problem, weight=self.trust * fitting, alpha=0.0, sigma=2 * SIGMA)
         state = ba.solve(loose, state, 8, tolerance=3e-3).state
-        solution = ba.solve(self.calibrating(self.problem), state, 12, tolerance=1e-3)
+        solution = ba.solve(self._calibrating(self.problem), state, 12, tolerance=1e-3)
         return Hypothesis(solution, *self.score(solution.state))
 
     def score(self, state: ba.State) -> tuple[Tensor, float]:
@@ -140,11 +139,17 @@ def _median(values: Tensor, weight: Tensor) -> float:
     return float(ordered[torch.searchsorted(total, total[-1] / 2)])
 
 
-def _reversed(state: ba.State) -> ba.State:
-    """Return the Necker twin, in which near and far swap and a turn makes up for the opposite sideways step."""
-    middle = float(state.disparity.median())
-    twist = to_twist(state.poses)
-    twist[:, 3] -= 2 * middle * twist[:, 1]
-    twist[:, 4] += 2 * middle * twist[:, 0]
-    twist[:, :2] *= -1
-    return replace(state, poses=from_twist(twist), disparity=(2 * middle - state.disparity).clamp(min=0.1 * middle))
+def necker_twin(state: ba.State, camera: Camera) -> ba.State:
+    """Return the scene turned inside out, which looks the same to a narrow lens.
+
+    Each camera mirrors it in the plane that faces the camera through one pivot, amid the first view.
+    """
+    first = inverse(state.poses[0].cpu())
+    pivot = state.poses.cpu() @ (first[:, 3] + first[:, 2] / float(state.disparity[0].median()))
+    plane = pivot[:, :3] / pivot[:, :3].square().sum(1, keepdim=True)  # of the points X with plane · X = 1
+    mirrors = torch.eye(4, dtype=torch.float64).repeat(len(plane), 1, 1)
+    mirrors[:, :3, :3] -= 2 * pivot[:, :3, None] * plane[:, None]
+    mirrors[:, :3, 3] = 2 * pivot[:, :3]
+    poses = mirrors @ state.poses.cpu() @ first @ mirrors[0] @ state.poses[0].cpu()
+    middle = (camera.rays() @ plane[: len(state.disparity)].T.float()).movedim(-1, 0).to(state.disparity).clamp(min=1e-2)
+    return replace(state, poses=poses, disparity=torch.maximum(2 * middle - state.disparity, 0.1 * middle))

@@ -44,7 +44,8 @@ class Slam:
     def __init__(self, config: Config, camera: Camera, matcher: Matcher, semantics: Semantics | None, *, known: bool) -> None:
         graph = self.graph = Graph(camera.resized(camera.width // CELL, camera.height // CELL))
         self.config, self.matcher, self.spool, self.stopwatch = config, matcher, Spool(), Stopwatch()
-        self.calibration, self.audit = Calibration(graph.camera, config.camera, known=known), Audit(graph)
+        self.calibration = Calibration(graph.camera, config.camera, known=known)
+        self.audit = Audit(graph, self.calibration)
         self.adjuster, self.consensus = Adjuster(graph, config, semantics), Consensus(graph, config, semantics)
         self.linker = Linker(graph, matcher, config, semantics)
         self.tracker, self.features = Tracker(graph, matcher, self.adjuster), Features(graph, self.spool)
