@@ -18,7 +18,7 @@ GRAPHS = [(12, 2, 0), (100, 3, 200), (500, 3, 1000)]  # keyframes, radius of nei
 ITERATIONS = 4
 
 
-def make(count, radius, loops, device):
+def make(count: int, radius: int, loops: int, device: str) -> tuple[ba.Problem, ba.State]:
     rng = np.random.default_rng(0)
     pairs = [(i, j) for i in range(count) for j in range(i + 1, min(i + radius + 1, count))]
     pairs += [(i, (i + count // 2 + rng.integers(-4, 5)) % count) for i in rng.integers(count, size=loops)]
@@ -28,11 +28,13 @@ def make(count, radius, loops, device):
     truth = ba.State(poses, disparity, Camera.centred(64, 48, 55.0).intrinsics(device))
     matches = ba.reproject(truth, source, target)[:, :2]
     information = torch.tensor([1.0, 0, 1], device=device)[:, None, None].repeat(len(source), 1, 48, 64)
-    problem = ba.Problem(source, target, matches + 0.05 * torch.randn_like(matches), information, torch.arange(count) > 1)
+    problem = ba.Problem(
+        source, target, matches + 0.05 * torch.randn_like(matches), information, torch.arange(count) > 1
+    )
     return problem, replace(truth, disparity=torch.ones_like(disparity))
 
 
-def main(device="cpu"):
+def main(device: str = "cpu") -> None:
     print("| Keyframes | Edges | ms per iteration, set-up included |\n|---|---|---|")
     for graph in GRAPHS:
         problem, start = make(*graph, device)

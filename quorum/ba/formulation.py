@@ -145,7 +145,9 @@ class Formulation:
         confidence = 0.5 * (information[..., 0, 0] + information[..., 1, 1])
         residual = seen.position - _planes_last(problem.matches)
         pull = vecdot(information, residual[..., None, :])
-        squared = torch.where(seen.valid, vecdot(residual, pull) / problem.sigma**2, confidence * INVALID_SQUARED_RESIDUAL)
+        squared = torch.where(
+            seen.valid, vecdot(residual, pull) / problem.sigma**2, confidence * INVALID_SQUARED_RESIDUAL
+        )
         cost, robust = barron(squared, alpha)
         w = (seen.valid * weight * robust / problem.sigma**2)[..., None]
         cost, gradient, curvature = weight * cost, w * pull, w[..., None] * information

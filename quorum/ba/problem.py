@@ -35,7 +35,9 @@ class State:
         """Return the same scene, `factor` times as large."""
         poses = self.poses.clone()
         poses[:, :3, 3] *= factor
-        velocities = None if self.velocities is None else self.velocities * self.velocities.new_tensor([factor] * 3 + [1] * 3)
+        velocities = (
+            None if self.velocities is None else self.velocities * self.velocities.new_tensor([factor] * 3 + [1] * 3)
+        )
         return State(poses, self.disparity / factor, self.intrinsics, velocities)
 
 

@@ -34,7 +34,7 @@ class Schur:
         if problem.camera_prior is not None:
             places += [(camera, camera), (camera, torch.full_like(camera, n))]
         if problem.free_disparity:
-            places.append(self._pair_couplings(state, free.any(1)))
+            places.append(self._pair_couplings(state, np.asarray(free.any(1))))
         rows, columns = (torch.cat(parts) for parts in zip(*places, strict=True))
         self.system = SymmetricSystem(rows, columns, n, differentiable=differentiable)
         self.eye = torch.eye(19, dtype=torch.float64, device=device)

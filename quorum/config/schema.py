@@ -16,7 +16,9 @@ class CameraConfig(Section):
     """What is known about the camera, and what may be estimated."""
 
     calibration: Path | None = None  # a camera.json; its lens is then held fixed
-    focal: float | None = Field(None, gt=0)  # a starting value in source pixels, in place of metadata or the prior
+    focal: float | None = Field(
+        default=None, gt=0
+    )  # a starting value in source pixels, in place of metadata or the prior
     distortion: bool = True  # estimate k1, k2 and the principal point where the data supports them
     rolling_shutter: bool = True  # estimate the readout time where the data supports it
 
@@ -24,10 +26,10 @@ class CameraConfig(Section):
 class TrackingConfig(Section):
     """Resolution, keyframes and the graph."""
 
-    pixels: int = Field(512 * 384, ge=160 * 120, le=1920 * 1080)  # larger frames are scaled down to this area
-    keyframe_flow: float = Field(0.09, gt=0, le=0.3)  # mean flow that makes a keyframe, as a share of √area
-    window: int = Field(6, ge=3, le=64)  # keyframes in local bundle adjustment
-    neighbours: int = Field(5, ge=2, le=16)  # earlier keyframes that a new one is matched with
+    pixels: int = Field(default=512 * 384, ge=160 * 120, le=1920 * 1080)  # larger frames are scaled down to this area
+    keyframe_flow: float = Field(default=0.09, gt=0, le=0.3)  # mean flow that makes a keyframe, as a share of √area
+    window: int = Field(default=6, ge=3, le=64)  # keyframes in local bundle adjustment
+    neighbours: int = Field(default=5, ge=2, le=16)  # earlier keyframes that a new one is matched with
     loops: bool = True  # close loops, relocalise and join segments
 
 
@@ -36,14 +38,14 @@ class KernelConfig(Section):
 
     # "consensus": votes of all views, per region. "per_edge": one edge's cosine. "fixed": `alpha` everywhere.
     mode: Literal["consensus", "per_edge", "fixed"] = "consensus"
-    alpha: float = Field(0.0, ge=-2, le=2)  # the shape of a stable cell; unstable cells go down to -2
+    alpha: float = Field(default=0.0, ge=-2, le=2)  # the shape of a stable cell; unstable cells go down to -2
 
 
 class FieldConfig(Section):
     """The embedding field, and one switch for each of its consumers."""
 
     enabled: bool = True
-    dimensions: int = Field(256, ge=16, le=1024)
+    dimensions: int = Field(default=256, ge=16, le=1024)
     flow_prior: bool = True
     topology: bool = True
     residual: bool = True

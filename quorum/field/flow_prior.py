@@ -27,5 +27,7 @@ def semantic_offset(source: Tensor, target: Tensor, guess: Tensor, confidence: T
     best, where = cosine.flatten(2).max(-1)
     found = tokens.flatten(0, 1)[where]
     planes = torch.stack([found[..., 0] - x, found[..., 1] - y, best.clamp(0, 1)], 1) * (best > 0)[:, None]
-    offset, similarity = torch.nn.functional.interpolate(planes.unflatten(2, (rows, columns)), (height, width)).split(2, 1)
+    offset, similarity = torch.nn.functional.interpolate(planes.unflatten(2, (rows, columns)), (height, width)).split(
+        2, 1
+    )
     return offset * similarity / (confidence[:, None] + similarity + 1e-6)

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 import torch
 from torch import Tensor
-import os
-RIDGE = float(os.environ.get("RI",2e-3))  # against eigenvalues that add up to 1; firm enough that one view cannot be learnt by heart
+
+RIDGE = 2e-3  # against eigenvalues that add up to 1; firm enough that one view cannot be learnt by heart
 # A thing that is seen to move this share of the time is suspected not at all, and fully.
 INNOCENT, GUILTY = 0.2, 0.55
 
@@ -15,9 +15,13 @@ def learn(examples: Iterable[tuple[Tensor, Tensor, Tensor]]) -> Tensor:
 
     Each example is one keyframe's tokens (rows, columns, c), and its moving and weight (rows, columns).
     """
-    tokens, moving, weight = (torch.cat([part.flatten(0, 1) for part in parts]) for parts in zip(*examples, strict=True))
+    tokens, moving, weight = (
+        torch.cat([part.flatten(0, 1) for part in parts]) for parts in zip(*examples, strict=True)
+    )
     weighted = tokens.T * (weight / (weight.sum() + 1e-6))
-    return torch.linalg.solve(weighted @ tokens + RIDGE * torch.eye(tokens.shape[1], device=tokens.device), weighted @ moving)
+    return torch.linalg.solve(
+        weighted @ tokens + RIDGE * torch.eye(tokens.shape[1], device=tokens.device), weighted @ moving
+    )
 
 
 def suspicion(tokens: Tensor, coefficients: Tensor) -> Tensor:

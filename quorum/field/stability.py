@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 
 from quorum.geometry.camera import pixel_grid
-import os
+
 MOVING, STABLE = 0.35, 0.75  # stabilities at which α reaches -2 and its largest value
 REGION_TOKENS = 32
-REGION_SHARPNESS = float(os.environ.get("RS",8.0))  # per unit of cosine
+REGION_SHARPNESS = 8.0  # per unit of cosine
 REGION_RADIUS = 0.25  # as a share of the image's diagonal
 
 
@@ -31,7 +31,7 @@ def alpha(stability: Tensor, stable_alpha: float) -> Tensor:
 class Affinity(NamedTuple):
     """For each token, the tokens of a view that belong to the same thing."""
 
-    index: Tensor  # (tokens, k)
+    token: Tensor  # (tokens, k)
     weight: Tensor  # (tokens, k), 1 for a token's twin
 
     @classmethod
@@ -46,5 +46,5 @@ class Affinity(NamedTuple):
 
     def pool(self, planes: Tensor) -> Tensor:
         """Return each token's weighted mean of planes (c, rows, columns)."""
-        gathered = planes.flatten(1).index_select(1, self.index.flatten()).view(len(planes), *self.index.shape)
+        gathered = planes.flatten(1).index_select(1, self.token.flatten()).view(len(planes), *self.token.shape)
         return ((gathered * self.weight).sum(-1) / (self.weight.sum(-1) + 1e-3)).view_as(planes)

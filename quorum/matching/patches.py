@@ -10,14 +10,15 @@ from torch import Tensor
 
 from quorum.matching.protocol import CELL, Matches, Reach
 from quorum.native import indices, kernels
-import os
+from quorum.native.kernels import BORDER
+
 LEVELS = 4
 # The first level, and the radius of an exhaustive search there in steps of 1.5 of its pixels.
 START = {Reach.NEAR: (1, 0), Reach.MEDIUM: (3, 0), Reach.FAR: (3, 4)}
-SMOOTHING = float(os.environ.get("SM",0.7))  # pixels; bilinear sampling is biased on anything sharper
-FLOOR = float(os.environ.get("FLOOR",0.15))  # pixels: the deviation of a perfect match
-MIN_CORRELATION = float(os.environ.get("MC",0.7))
-INHERITED = float(os.environ.get("INH",0.25))  # the share of a coarser level's information that a faint patch may take
+SMOOTHING = 0.7  # pixels; bilinear sampling is biased on anything sharper
+FLOOR = 0.15  # pixels: the deviation of a perfect match
+MIN_CORRELATION = 0.7
+INHERITED = 0.25  # the share of a coarser level's information that a faint patch may take
 
 
 def _level_sizes(height: int, width: int) -> list[tuple[int, int]]:
@@ -36,7 +37,7 @@ class PatchMatcher:
         levels = []
         for height, width in _level_sizes(*grey.shape):
             grey = cv2.GaussianBlur(cv2.resize(grey, (width, height), interpolation=cv2.INTER_AREA), (5, 5), SMOOTHING)
-            levels.append(cv2.copyMakeBorder(grey, *[kernels.BORDER] * 4, cv2.BORDER_REPLICATE).ravel())
+            levels.append(cv2.copyMakeBorder(grey, BORDER, BORDER, BORDER, BORDER, cv2.BORDER_REPLICATE).ravel())
         return torch.from_numpy(np.concatenate(levels)).to(self.device)
 
     def match(
@@ -54,7 +55,7 @@ class PatchMatcher:
         images, guess = torch.stack(list(distinct.values())), guess.contiguous()
         edges, _, height, width = guess.shape
         sizes = _level_sizes(CELL * height, CELL * width)
-        areas = [(h + 2 * kernels.BORDER) * (w + 2 * kernels.BORDER) for h, w in sizes]
+        areas = [(h + 2 * BORDER) * (w + 2 * BORDER) for h, w in sizes]
         if images.shape[1] != sum(areas):
             raise ValueError(f"the images do not have the {width}x{height} cells of the guess")
 

@@ -61,6 +61,7 @@ class Session:
             self._semantics = Semantics(load_encoder(self.device), prompts, Field(self.config.field.dimensions))
         self._loading = time.perf_counter() - self._started
         self._slam: Slam | None = None
+        self._result: Run | None = None
         self._size = self._working_size = (0, 0)
 
     @property
@@ -68,24 +69,29 @@ class Session:
         """How many keyframes there are so far."""
         return 0 if self._slam is None else len(self._slam.graph.keyframes)
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def track(self, image: NDArray[np.uint8], timestamp: float) -> NDArray[np.float64] | None:
         """Return T_world_camera (4, 4) of an RGB frame (height, width, 3), or None if it is lost."""
         if image.dtype != np.uint8 or image.ndim != 3 or image.shape[2] != 3:
             raise QuorumError(f"a frame must be uint8 RGB of shape (height, width, 3), not {image.dtype} {image.shape}")
+        if self._result is not None:
+            raise QuorumError("this session is finished; start a new one for more frames")
         if not math.isfinite(timestamp):
             raise QuorumError(f"a timestamp must be a finite number of seconds, not {timestamp}")
         height, width = image.shape[:2]
         slam = self._slam or self._start(width, height)
         if (width, height) != self._size:
             raise QuorumError(f"the frames change size from {self._size[0]}x{self._size[1]} to {width}x{height}")
-        pose = slam.track(cv2.resize(image, self._working_size, interpolation=cv2.INTER_AREA), timestamp)
+        working = cv2.resize(image, self._working_size, interpolation=cv2.INTER_AREA)
+        pose = slam.track(np.asarray(working, np.uint8), float(timestamp))
         return None if pose is None else inverse(pose).numpy()
 
     def _start(self, width: int, height: int) -> Slam:
         scale = min(1.0, math.sqrt(self.config.tracking.pixels / max(width * height, 1)))
         if scale * min(width, height) < MIN_SIDE:
-            raise QuorumError(f"{width}x{height} frames are too small or narrow: each side needs {MIN_SIDE} working pixels")
+            raise QuorumError(
+                f"{width}x{height} frames are too small or narrow: each side needs {MIN_SIDE} working pixels"
+            )
         known, calibration = self._camera, self.config.camera.calibration
         if known is None and calibration is not None:
             known = read_camera(calibration, (width, height))
@@ -98,19 +104,26 @@ class Session:
         self._slam = Slam(self.config, working, matcher, self._semantics, known=known is not None)
         return self._slam
 
-    @torch.no_grad()
     def finish(self) -> Run:
         """Solve everything once more, and return the final poses with the map."""
-        slam = self._slam
-        if slam is None or not slam.graph.keyframes:
-            raise QuorumError("no frame has enough texture to track" if slam else "there are no frames")
-        slam.finish()
+        if self._slam is None or not self._slam.graph.keyframes:
+            raise QuorumError("no frame has enough texture to track" if self._slam else "there are no frames")
+        if self._result is None:
+            with torch.inference_mode():
+                self._slam.finish()
+            self._result = self._collect(self._slam)
+        return self._result
+
+    def _collect(self, slam: Slam) -> Run:
         graph, anchors = slam.graph, slam.trajectory.anchors
         frames, camera = sorted(anchors), graph.camera.resized(*self._size)
         segment = {old: new for new, old in enumerate(dict.fromkeys(anchors[n].keyframe.segment for n in frames))}
         T_first_world = anchors[frames[0]].pose
         with slam.stopwatch("map"):
-            views = [_view(slam, k, segment[k.segment], T_first_world) for k in sorted(graph.keyframes, key=lambda k: k.frame)]
+            views = [
+                _view(slam, k, segment[k.segment], T_first_world)
+                for k in sorted(graph.keyframes, key=lambda k: k.frame)
+            ]
             world = build_map(views, camera, self._semantics.field if self._semantics else None)
         report = Report(
             frames=len(slam.trajectory.timestamps),
@@ -141,7 +154,9 @@ def _view(slam: Slam, keyframe: Keyframe, segment: int, T_first_world: torch.Ten
     grids = torch.stack([keyframe.disparity, confidence, keyframe.stability, slam.adjuster.alpha(keyframe.stability)])
     disparity, confidence, stability, alpha = grids.cpu()
     pose = T_first_world @ inverse(keyframe.pose)
-    return DepthView(keyframe.frame, keyframe.timestamp, segment, pose, disparity, confidence, stability, alpha, keyframe.image)
+    return DepthView(
+        keyframe.frame, keyframe.timestamp, segment, pose, disparity, confidence, stability, alpha, keyframe.image
+    )
 
 
 def _warnings(slam: Slam, segments: int) -> list[str]:
@@ -149,7 +164,9 @@ def _warnings(slam: Slam, segments: int) -> list[str]:
     if lost := len(slam.trajectory.timestamps) - len(slam.trajectory.anchors):
         warnings.append(f"{lost} frames could not be tracked and have no pose")
     if segments > 1:
-        warnings.append(f"the path is in {segments} segments, whose places and scales relative to each other are unknown")
+        warnings.append(
+            f"the path is in {segments} segments, whose places and scales relative to each other are unknown"
+        )
     if flat := segments - len(slam.graph.solid):
         where = "" if segments == 1 else f" in {flat} of the segments"
         warnings.append(f"no parallax{where}: the camera stood still or only turned, so depth is unobserved")

@@ -15,8 +15,8 @@ from quorum.matching import Matches
 from quorum.slam import residuals
 from quorum.slam.graph import HALF_CERTAIN, Batch, Edge, Graph, Keyframe, concatenate
 from quorum.slam.semantics import Semantics
-import os
-KERNEL_SIGMAS = float(os.environ.get("KS",1.5))  # the robust kernel's scale, in deviations of a match
+
+KERNEL_SIGMAS = 1.5  # the robust kernel's scale, in deviations of a match
 SMOOTHNESS = 0.5  # the precision, relative to the median disparity, that holds a cell to its surroundings
 DISTRUSTED = 0.02  # of a keyframe's largest weight
 DEVICE_SOLVE_KEYFRAMES = 48  # smaller systems are solved sooner on the CPU than a GPU is launched
@@ -44,7 +44,9 @@ def store_depth(keyframes: Sequence[Keyframe], disparity: Tensor, curvature: Ten
     background, surroundings = fill_layers(disparity, known, weight)
     levels = background.flatten(1).median(1).values
     precision = curvature * torch.minimum(disparity, 2 * levels[:, None, None]).square()
-    for keyframe, *grids, level in zip(keyframes, surroundings.lerp(disparity, known), precision, levels.tolist(), strict=True):
+    for keyframe, *grids, level in zip(
+        keyframes, surroundings.lerp(disparity, known), precision, levels.tolist(), strict=True
+    ):
         keyframe.disparity, keyframe.precision, keyframe.level = grids[0].clone(), grids[1].clone(), level
 
 
@@ -78,7 +80,9 @@ class Adjuster:
         stable = torch.stack([source.stability for source, _ in edges])
         landing = sample(torch.stack([target.weight for _, target in edges])[:, None], matches.position)[:, 0]
         weight = torch.minimum(torch.stack([source.weight for source, _ in edges]), landing)
-        sigma = float(residuals.deviation(matches, matches.squared_error(predicted), weight).nanmedian().nan_to_num(graph.sigma))
+        sigma = float(
+            residuals.deviation(matches, matches.squared_error(predicted), weight).nanmedian().nan_to_num(graph.sigma)
+        )
 
         free_poses = torch.zeros(len(batch.shots), 6, dtype=torch.bool)
         for row, shot in zip(free_poses, batch.shots, strict=True):
@@ -126,7 +130,9 @@ class Adjuster:
             if free:
                 shot.pose = pose
         whole = [n for n, complete in enumerate(_whole(batch)) if complete]
-        store_depth([batch.keyframes[n] for n in whole], state.disparity[whole], solution.linearisation.curvature[whole])
+        store_depth(
+            [batch.keyframes[n] for n in whole], state.disparity[whole], solution.linearisation.curvature[whole]
+        )
         self.graph.camera = self.graph.camera.with_intrinsics(state.intrinsics)
 
     def triangulate(self, keyframe: Keyframe) -> None:
@@ -134,11 +140,15 @@ class Adjuster:
         batch, problem = self.problem([(keyframe, target) for target in keyframe.edges], free=())
         state = batch.state
         for widening in (30, 6, 1):
-            solution = ba.solve(replace(problem, alpha=0.0, sigma=widening * KERNEL_SIGMAS * self.graph.sigma), state, 2)
+            solution = ba.solve(
+                replace(problem, alpha=0.0, sigma=widening * KERNEL_SIGMAS * self.graph.sigma), state, 2
+            )
             state = solution.state
         self.keep(batch, problem, solution)
 
-    def adjust(self, edges: Sequence[Edge], free: Collection[Keyframe], iterations: int, *, embedding: bool = False) -> float:
+    def adjust(
+        self, edges: Sequence[Edge], free: Collection[Keyframe], iterations: int, *, embedding: bool = False
+    ) -> float:
         """Solve for the poses of `free` and the depths, keep them, and return the deviation of a match before."""
         batch, problem = self.problem(edges, free, embedding=embedding)
         self.keep(batch, problem, self.solve(problem, batch.state, iterations))

@@ -7,7 +7,7 @@ from quorum.slam.calibration import Calibration
 from quorum.slam.consensus import caution
 from quorum.slam.graph import Batch, Graph, Keyframe, concatenate
 from quorum.slam.hypotheses import Star
-import os
+
 VIEWS = 3
 CLEAN = 0.6  # the share of its matches that a keyframe must explain closely to be to its segment's credit
 DISSENT = 0.3  # the share of matches judged moving from which rivals are always heard
@@ -56,12 +56,9 @@ class Audit:
         trust = caution(keyframe.movability, keyframe.stability.shape)
         star = Star(matches, turns, trust, graph.camera, self.calibration if probation else None)
         (agreeing, score), heard = star.score(state), trust * star.say[-1]
-        if os.environ.get("A"): print("fit",keyframe.frame,"%.2f"%(agreeing.sum()/heard.sum()))
         if agreeing.sum() > CLEAN * heard.sum():
             self.clean.add(keyframe.frame)
             return 1.0
         if not probation and (heard * (keyframe.stability < 0.5)).sum() <= DISSENT * heard.sum():
             return 1.0
-        r = max(rival.score for rival in star.rivals()) / (score + 1e-9)
-        if os.environ.get("A"): print("audit",keyframe.frame,round(r,2))
-        return r
+        return max(rival.score for rival in star.rivals()) / (score + 1e-9)

@@ -6,20 +6,21 @@ from quorum import ba
 from quorum.config import Config
 from quorum.geometry.camera import pixel_grid
 from quorum.matching import Reach
-from quorum.slam.adjustment import KERNEL_SIGMAS, Adjuster
+from quorum.slam.adjustment import Adjuster
 from quorum.slam.calibration import READOUT, Calibration
 from quorum.slam.consensus import Consensus
-from quorum.slam.graph import Batch, Graph, Keyframe
+from quorum.slam.graph import Batch, Edge, Graph, Keyframe
 from quorum.slam.hypotheses import necker_twin
 from quorum.slam.linking import Linker
 from quorum.slam.trajectory import Trajectory
-import os
+
 WIDENINGS = (12, 3, 1)
 YOUNG = 12  # keyframes up to which the depth-reversed solution is tried
 CLEARLY_BETTER = 0.9
+TWIN_FIRMNESS = 0.05  # of initialisation's prior on the lens, as the baseline is longer now
 MIN_CALIBRATION_FLOW = 1.5  # cells; a camera that has hardly moved says nothing about its lens
 FIRST, GROWTH = 4, 1.6  # keyframes at the first global solve, and their growth until the next
-EXTRA_NEIGHBOURS = int(os.environ.get("EN",2))
+EXTRA_NEIGHBOURS = 2
 
 
 class Backend:
@@ -64,15 +65,13 @@ class Backend:
             state = self._from_afar(problem, state).state
         if len(graph.keyframes) <= YOUNG and len(origins) == len(graph.solid) == 1:
             state = self._right_way_round(problem, state)
-        if (prior := problem.disparity_prior) is not None:
-            problem = replace(problem, disparity_prior=prior._replace(mean=state.disparity))
+        problem = _around(problem, state)
         if _flow(batch, problem) > MIN_CALIBRATION_FLOW:
             solution = self.calibration.solve(self.adjuster, problem, state, iterations)
         else:
             solution = self.adjuster.solve(problem, state, iterations)
         self.adjuster.keep(batch, problem, solution)
         self.consensus.vote(graph.keyframes)
-        if os.environ.get("V"): print(" global",len(graph.keyframes),len(edges),upset,"sigma %.3f"%(problem.sigma/KERNEL_SIGMAS),graph.camera.intrinsics().numpy().round(3))
 
     def _from_afar(self, problem: ba.Problem, state: ba.State) -> ba.Solution:
         """Solve from a state too far off for the usual kernel to pull it back."""
@@ -84,12 +83,8 @@ class Backend:
     def _right_way_round(self, problem: ba.Problem, state: ba.State) -> ba.State:
         """Return `state` or its depth-reversed twin, which the baseline may only now tell apart."""
         twin = replace(necker_twin(state, self.graph.camera), intrinsics=self.calibration.start.intrinsics())
-        loose = problem.disparity_prior and problem.disparity_prior._replace(mean=twin.disparity)
-        own, other = (
-            self._from_afar(self.calibration.tentative(replace(problem, disparity_prior=prior), 0.05 * float(problem.information.sum())), start)
-            for prior, start in ((problem.disparity_prior, state), (loose, twin))
-        )
-        if os.environ.get("A"): print("twin %.2f"%(other.costs[-1]/own.costs[-1]))
+        lens = self.calibration.tentative(problem, TWIN_FIRMNESS * float(problem.information.sum()))
+        own, other = (self._from_afar(_around(lens, start), start) for start in (state, twin))
         if other.costs[-1] > CLEARLY_BETTER * own.costs[-1]:
             return state
         self.timed.clear()
@@ -107,7 +102,8 @@ class Backend:
         """Add the edges that the final geometry suggests, match and vote again, and solve to convergence."""
         graph = self.graph
         self.solve()
-        old, new = graph.edges(), {}
+        old = graph.edges()
+        new: dict[frozenset[Keyframe], Edge] = {}
         for keyframe in graph.keyframes:
             others = [k for k in graph.segment(keyframe.segment) if k is not keyframe and k not in keyframe.edges]
             room = [k for k in others if len(k.edges) < self.max_edges and frozenset((k, keyframe)) not in new]
@@ -118,6 +114,12 @@ class Backend:
         for _ in range(2):
             self.timed.clear()
             self.solve(12)
+
+
+def _around(problem: ba.Problem, state: ba.State) -> ba.Problem:
+    """Return `problem` with its loose prior on depth centred on `state`."""
+    prior = problem.disparity_prior
+    return problem if prior is None else replace(problem, disparity_prior=prior._replace(mean=state.disparity))
 
 
 def _flow(batch: Batch, problem: ba.Problem) -> float:

@@ -16,10 +16,10 @@ from quorum.slam.consensus import Consensus
 from quorum.slam.graph import Graph, Keyframe, Shot, concatenate
 from quorum.slam.hypotheses import Star, median_distance
 from quorum.slam.tracker import Fit
-import os
+
 MIN_VIEWS, VIEWS = 4, 6
 # Parallax is the median flow, in cells, that rotation cannot explain.
-WANTED_PARALLAX = float(os.environ.get("WP",1.0))  # waited for while the anchor stays in view
+WANTED_PARALLAX = 1.0  # waited for while the anchor stays in view
 SURE_PARALLAX = 0.3  # real, whatever the noise
 MIN_PARALLAX, MIN_SIGNAL = 0.04, 3.0  # real, if it is also this many times what depth leaves unexplained
 RETRY = 1.3  # growth of the parallax between attempts
@@ -81,9 +81,10 @@ class Bootstrap:
         # The median guards against a still camera and one mover, which look like travel past a distant background.
         parallax, noise = star.parallax(best)
         real = parallax > SURE_PARALLAX or parallax > max(MIN_PARALLAX, MIN_SIGNAL * noise)
-        contested = any(r.score > RIVAL_SCORE * best.score and r.direction @ best.direction < RIVAL_COSINE for r in rivals)
+        contested = any(
+            r.score > RIVAL_SCORE * best.score and r.direction @ best.direction < RIVAL_COSINE for r in rivals
+        )
         clear = not contested and best.agreeing.sum() > MIN_AGREEING * (star.trust * star.say[-1]).sum()
-        if os.environ.get("V"): print(" boot",self.anchor.frame,self.views[-1].shot.frame,"par %.2f noise %.3f"%(parallax,noise),contested,bool(clear),last_chance,best.solution.state.intrinsics.numpy().round(2),[(round(r.score/best.score,2),int(np.degrees(np.arccos(min(1,float(r.direction@best.direction)))))) for r in rivals])
         if not (real and (last_chance or (clear and parallax > SURE_PARALLAX))):
             return False
 
@@ -99,4 +100,6 @@ class Bootstrap:
         return True
 
     def _judge(self, star: Star, state: ba.State) -> None:
-        self.consensus.judge(self.anchor, *self.consensus.geometric(star.matches, star.reproject(state), star.trust.expand_as(star.say)))
+        self.consensus.judge(
+            self.anchor, *self.consensus.geometric(star.matches, star.reproject(state), star.trust.expand_as(star.say))
+        )

@@ -8,13 +8,13 @@ from quorum import ba
 from quorum.config.schema import CameraConfig
 from quorum.geometry import Camera
 from quorum.slam.adjustment import Adjuster
-import os
+
 FOCAL, CENTRE, DISTORTION, READOUT = frozenset({0}), frozenset({1, 2}), frozenset({3, 4}), frozenset({5})
-MIN_GAIN = float(os.environ.get("MG",0.01))  # the share of the cost that a part must remove
+MIN_GAIN = 0.01  # the share of the cost that a part must remove
 # A parameter this far from its start must have removed PRIOR_SHARE of the cost: log focal, centre as a share of
 # the width, k1, k2 and seconds. Residuals are too correlated for a prior of fixed weight to mean anything.
 SPREAD = (0.3, 0.03, 0.03, 0.3, 0.3, 0.05)
-PRIOR_SHARE = float(os.environ.get("PS",0.005))
+PRIOR_SHARE = 0.005
 MAX_FOCAL_RATIO = 4.0
 FIRMNESS = 20.0
 MAX_READOUT = 0.07
@@ -43,8 +43,10 @@ class Calibration:
         return replace(problem, free_camera=tuple(n in parts for n in range(6)), camera_prior=prior)
 
     def tentative(self, problem: ba.Problem, matches: float) -> ba.Problem:
-        """Return `problem` with the lens unknown under a firm prior, as suits this many matches over a short baseline."""
-        return self._freeing(problem, self.free | (DISTORTION if DISTORTION in self.untried else set()), FIRMNESS * matches)
+        """Return `problem` with the lens unknown, under the firm prior that this many short-baseline matches need."""
+        return self._freeing(
+            problem, self.free | (DISTORTION if DISTORTION in self.untried else set()), FIRMNESS * matches
+        )
 
     def plausible(self, state: ba.State) -> bool:
         """Return whether a solved camera could be real."""
@@ -64,9 +66,12 @@ class Calibration:
             return adjuster.solve(problem, state, iterations)
         for part in list(self.untried):
             # Further steps alone lower the cost a little; that is not to the new part's credit.
-            drift = TRIAL_ITERATIONS * (best.costs[-2] - best.costs[-1]) if best.reason == "iterations" and len(best.costs) > 1 else 0
+            drift = (
+                TRIAL_ITERATIONS * (best.costs[-2] - best.costs[-1])
+                if best.reason == "iterations" and len(best.costs) > 1
+                else 0
+            )
             trial = adjuster.solve(self._freeing(problem, self.free | part, cost), best.state, TRIAL_ITERATIONS, 5e-4)
-            if os.environ.get("V"): print("  trial",set(part),round(1-trial.costs[-1]/best.costs[-1],4),round(drift/cost,4),trial.state.intrinsics.numpy().round(3))
             if trial.costs[-1] + drift < (1 - MIN_GAIN) * best.costs[-1] and self.plausible(trial.state):
                 best, self.free = trial, self.free | part
                 self.untried.remove(part)

@@ -14,22 +14,21 @@ from quorum.matching import Matches
 from quorum.slam import residuals
 from quorum.slam.graph import Batch, Graph, Keyframe, concatenate
 from quorum.slam.semantics import Semantics
-import os
-E=lambda k,v: float(os.environ.get(k,v))
-# Log odds of being static.
-UNKNOWN = E("UN",1.5)
-CERTAIN = 10.0
-MOVABLE = E("MV",2.7)  # what a movability of 1 takes off
-CARRIED = E("CA",2.0)  # what a sure verdict of "moving" in the last keyframe takes off
-VOTES = E("VO",12.0)  # per unit of stability above or below UNDECIDED
-MOST_FOR = E("MF",3.5)  # agreement proves less than disagreement: a mover may be pausing, or sliding along the epipolar line
-UNDECIDED = E("UD",0.5)
 
-HARMLESS, CAUTION = E("HA",0.25), E("CU",9.0)  # doubt above the first divides the weight by e to this power
-FORGETTING = E("FO",0.8)  # what remains of doubt in the next keyframe
-MIN_VOTE_SIGMA = E("VS",0.015)  # cells; patches across a depth edge are this far off even in a flawless image
-FAINT, SHARP = E('FA',0.15), E('SH',0.45)  # confidences; a faint match may have been borrowed from a mover beside the cell
-MISSING_SAY = E("MS",0.25)  # of a textured cell that should be visible and was not found
+# Log odds of being static.
+UNKNOWN = 1.5
+CERTAIN = 10.0
+MOVABLE = 2.7  # what a movability of 1 takes off
+CARRIED = 2.0  # what a sure verdict of "moving" in the last keyframe takes off
+VOTES = 12.0  # per unit of stability above or below UNDECIDED
+MOST_FOR = 3.5  # agreement proves less than disagreement: a mover may be pausing, or sliding along the epipolar line
+UNDECIDED = 0.5
+
+HARMLESS, CAUTION = 0.25, 9.0  # doubt above the first divides the weight by e to this power
+FORGETTING = 0.8  # what remains of doubt in the next keyframe
+MIN_VOTE_SIGMA = 0.015  # cells; patches across a depth edge are this far off even in a flawless image
+FAINT, SHARP = 0.15, 0.45  # confidences; a faint match may have been borrowed from a mover beside the cell
+MISSING_SAY = 0.25  # of a textured cell that should be visible and was not found
 OCCLUSION = 1.15  # the ratio of disparities from which the nearer surface hides the other
 COLOUR_SHARPNESS = 5.0
 KEYFRAMES_AT_ONCE = 8
@@ -84,7 +83,10 @@ class Consensus:
         for keyframe in self.graph.keyframes:
             suspicion = memory.suspicion(self.semantics.tokens(keyframe.frame), coefficients)
             keyframe.prior = torch.minimum(keyframe.prior, UNKNOWN - CARRIED * suspicion)
-            keyframe.doubt, before = torch.maximum(keyframe.doubt, suspicion), (keyframe.weight * keyframe.support).sum()
+            keyframe.doubt, before = (
+                torch.maximum(keyframe.doubt, suspicion),
+                (keyframe.weight * keyframe.support).sum(),
+            )
             weigh(keyframe)
             upset |= bool((keyframe.weight * keyframe.support).sum() < (1 - UPSET) * before)
         return upset
@@ -111,7 +113,9 @@ class Consensus:
         nearest, still = sample(torch.stack([surfaces[target] for _, target in edges]), predicted).unbind(1)
         unhidden = nearest < OCCLUSION * predicted[:, 2]
         clear = unhidden * (still + 1 - before).clamp(max=1)
-        best = torch.cat([part.amax(0, keepdim=True).expand_as(part) for part in say.split([len(k.edges) for k in keyframes])])
+        best = torch.cat(
+            [part.amax(0, keepdim=True).expand_as(part) for part in say.split([len(k.edges) for k in keyframes])]
+        )
         found = matches.confidence > 0
         missing = (~found & unhidden & inside(predicted, *say.shape[1:])) * (MISSING_SAY * best * still)
         agreement, say = agreement * found, say * torch.maximum(agreement, 0.2 + 0.8 * clear) + missing
@@ -127,7 +131,9 @@ class Consensus:
         squared = matches.squared_error(predicted)
         sigma = residuals.deviation(matches, squared, weight).nan_to_num(0)
         sigma = sigma.clamp(0.5 * self.graph.sigma, 3 * self.graph.sigma).clamp(min=MIN_VOTE_SIGMA)
-        return residuals.agreement(squared, sigma[:, None, None]), ((matches.confidence - FAINT) / (SHARP - FAINT)).clamp(0, 1)
+        return residuals.agreement(squared, sigma[:, None, None]), (
+            (matches.confidence - FAINT) / (SHARP - FAINT)
+        ).clamp(0, 1)
 
     def judge(self, keyframe: Keyframe, agreement: Tensor, say: Tensor) -> None:
         """Set a keyframe's stability from the ballots (views, h, w) of its cells."""

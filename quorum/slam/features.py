@@ -42,7 +42,9 @@ class Features:
             return None
         camera = self.graph.camera
         cosine, nearest = (ours @ theirs.T).topk(2)
-        x, y = (known[:, axis].round().long().clamp(0, size - 1) for axis, size in enumerate((camera.width, camera.height)))
+        x, y = (
+            known[:, axis].round().long().clamp(0, size - 1) for axis, size in enumerate((camera.width, camera.height))
+        )
         keep = (1 - cosine[:, 0] < RATIO**2 * (1 - cosine[:, 1])) & (keyframe.stability.cpu()[y, x] > 0.5)
         if keep.sum() < MIN_INLIERS:
             return None

@@ -42,7 +42,9 @@ class Star:
     `poses` (views + 1, 4, 4) are rotations. With a `calibration`, the lens is solved for as well.
     """
 
-    def __init__(self, matches: Matches, poses: Tensor, trust: Tensor, camera: Camera, calibration: Calibration | None) -> None:
+    def __init__(
+        self, matches: Matches, poses: Tensor, trust: Tensor, camera: Camera, calibration: Calibration | None
+    ) -> None:
         self.matches, self.trust, self.camera, self.calibration = matches, trust, camera, calibration
         self.say = residuals.say(matches.confidence)
         self.flat = ba.State(poses, torch.ones_like(trust)[None], camera.intrinsics())
@@ -62,7 +64,7 @@ class Star:
         return ba.reproject(state, self.problem.source, self.problem.target)
 
     def rivals(self) -> list[Hypothesis]:
-        """Return the solutions from flat depth, from two views in several image parts, and from the best one reversed."""
+        """Return the solutions from flat depth, from two views in several image parts, and from the best's twin."""
         rivals = [self._refine(self.flat, torch.ones_like(self.trust))]
         rivals += [self._refine(*self._triangulate(pose)) for pose in self._two_view_poses()]
         best = max(rivals, key=lambda rival: rival.score)
@@ -71,7 +73,9 @@ class Star:
     def parallax(self, hypothesis: Hypothesis) -> tuple[float, float]:
         """Return the last view's median error on the agreeing cells: under the best pure rotation, and as solved."""
         free = self.problem.free_poses[:, None] & ROTATION
-        turning = replace(self.problem, free_poses=free, free_disparity=False, weight=hypothesis.agreeing, alpha=0.0, sigma=0.1)
+        turning = replace(
+            self.problem, free_poses=free, free_disparity=False, weight=hypothesis.agreeing, alpha=0.0, sigma=0.1
+        )
         states = ba.solve(self._calibrating(turning), self.flat).state, hypothesis.solution.state
         turned, solved = (median_distance(self.matches, self.reproject(state), hypothesis.agreeing) for state in states)
         return turned, solved
@@ -105,7 +109,9 @@ class Star:
         """Find depth with the last view at `pose`. Return all views placed by the cells that fit, and those cells."""
         problem, state = self.problem, replace(self.flat, poses=torch.cat([self.flat.poses[:-1], pose[None]]))
         last = (problem.target == problem.target[-1]).to(self.trust)[:, None, None] * self.trust
-        state = ba.solve(replace(problem, weight=last, alpha=2.0, free_poses=problem.free_poses & False), state, 2).state
+        state = ba.solve(
+            replace(problem, weight=last, alpha=2.0, free_poses=problem.free_poses & False), state, 2
+        ).state
         squared = self.matches.squared_error(self.reproject(state))[-1]
         fitting = residuals.agreement(squared, SIGMA) * self.say[-1] * (state.disparity[0] > 0.01)
         state = state.rescaled(max(_median(state.disparity[0], fitting), 0.01))
@@ -151,5 +157,7 @@ def necker_twin(state: ba.State, camera: Camera) -> ba.State:
     mirrors[:, :3, :3] -= 2 * pivot[:, :3, None] * plane[:, None]
     mirrors[:, :3, 3] = 2 * pivot[:, :3]
     poses = mirrors @ state.poses.cpu() @ first @ mirrors[0] @ state.poses[0].cpu()
-    middle = (camera.rays() @ plane[: len(state.disparity)].T.float()).movedim(-1, 0).to(state.disparity).clamp(min=1e-2)
+    middle = (
+        (camera.rays() @ plane[: len(state.disparity)].T.float()).movedim(-1, 0).to(state.disparity).clamp(min=1e-2)
+    )
     return replace(state, poses=poses, disparity=torch.maximum(2 * middle - state.disparity, 0.1 * middle))

@@ -73,8 +73,8 @@ class Linker:
         for start in range(0, len(edges), EDGES_AT_ONCE):
             group = edges[start : start + EDGES_AT_ONCE]
             guess = Batch.of(group, self.graph.camera).reproject()[:, :2]
-            features = ([edge[side].features for edge in group] for side in (0, 1))
-            matches = self.matcher.match(*features, guess, reach, self._hint(group, guess))
+            sources, targets = ([edge[side].features for edge in group] for side in (0, 1))
+            matches = self.matcher.match(sources, targets, guess, reach, self._hint(group, guess))
             for (source, target), position, information in zip(group, *matches, strict=True):
                 source.edges[target] = Matches(position[None].clone(), information[None].clone())
 
@@ -83,6 +83,6 @@ class Linker:
             return torch.cat([source.edges[target].position for source, target in edges]) - guess
         if self.flow_prior is None:
             return None
-        tokens = (torch.stack([self.flow_prior.tokens(edge[side].frame) for edge in edges]) for side in (0, 1))
-        confidence = torch.stack([source.certainty * source.weight for source, _ in edges])
-        return flow_prior.semantic_offset(*tokens, guess, confidence)
+        source, target = (torch.stack([self.flow_prior.tokens(edge[side].frame) for edge in edges]) for side in (0, 1))
+        confidence = torch.stack([k.certainty * k.weight for k, _ in edges])
+        return flow_prior.semantic_offset(source, target, guess, confidence)

@@ -15,7 +15,7 @@ from quorum.slam.features import Features
 from quorum.slam.graph import Batch, Graph, Keyframe, Shot
 from quorum.slam.linking import Linker
 from quorum.slam.tracker import Fit, Tracker
-import os
+
 HOPS = 2  # keyframes this few edges away are neighbours, not loops
 MIN_SUPPORT, MIN_SHARE = 0.05, 0.3
 MIN_DEPTH_CELLS = 40
@@ -60,7 +60,6 @@ class Loops:
             if pose is not None:
                 shot = Shot(keyframe.frame, keyframe.timestamp, keyframe.features, pose, keyframe.velocity)
                 fit = self.tracker.locate([older], shot, Reach.FAR)
-                if os.environ.get("V"): print("  sight",keyframe.frame,older.frame,guessed,"%.3f %.2f"%(fit.support,fit.share))
                 if fit.support > MIN_SUPPORT and fit.share > MIN_SHARE:
                     yield older, fit
 
@@ -72,7 +71,6 @@ class Loops:
             joining = older.segment != keyframe.segment
             drift = Batch.of([(older, keyframe)], self.graph.camera).reproject()[0, :2] - fit.predicted[0, :2]
             bending = joining or float(drift.norm(dim=0).median()) > SMALL_DRIFT or not 0.95 < loop.scale < 1.05
-            if os.environ.get("V"): print("  LOOP",keyframe.frame,older.frame,joining,bending,"%.2f %.2f"%(float(drift.norm(dim=0).median()),loop.scale))
             if joining:
                 self._join(keyframe, loop)
             elif bending:
@@ -84,8 +82,12 @@ class Loops:
 
     def _measure(self, keyframe: Keyframe, older: Keyframe, fit: Fit) -> Loop | None:
         """Compare the depth of the two visits, which must agree up to one factor."""
-        disparity, certainty, stable = sample(torch.stack([keyframe.disparity, keyframe.certainty, keyframe.stability])[None], fit.predicted)[0]
-        agreeing = residuals.agreement(fit.matches.squared_error(fit.predicted), self.graph.sigma) * residuals.say(fit.matches.confidence)
+        disparity, certainty, stable = sample(
+            torch.stack([keyframe.disparity, keyframe.certainty, keyframe.stability])[None], fit.predicted
+        )[0]
+        agreeing = residuals.agreement(fit.matches.squared_error(fit.predicted), self.graph.sigma) * residuals.say(
+            fit.matches.confidence
+        )
         sure = torch.stack([certainty, stable, older.certainty, older.stability, agreeing[0]]).amin(0) > 0.5
         ratio = (disparity / fit.predicted[0, 2])[sure & inside(fit.predicted, *sure.shape)[0]].log()
         if len(ratio) < MIN_DEPTH_CELLS or not (ratio - ratio.median()).abs().median() < MAX_DEPTH_SPREAD:

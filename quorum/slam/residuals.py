@@ -4,11 +4,11 @@ import torch
 from torch import Tensor
 
 from quorum.matching import Matches
-import os
+
 MIN_SIGMA = 0.008  # cells
 CLEAR = 0.15  # the confidence from which a match has a full say
-AGREEMENT_SIGMAS = float(os.environ.get("AS",3.5))
-MIN_WEIGHT = float(os.environ.get("MW",1e-3))
+AGREEMENT_SIGMAS = 3.5
+MIN_WEIGHT = 1e-3
 
 
 def say(confidence: Tensor) -> Tensor:

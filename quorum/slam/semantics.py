@@ -55,4 +55,6 @@ class Semantics:
         slot = {frame: n for n, frame in enumerate(dict.fromkeys(k.frame for edge in edges for k in edge))}
         field = torch.stack([self.tokens(frame) for frame in slot])
         source, target = ([slot[edge[side].frame] for edge in edges] for side in (0, 1))
-        return ba.Embedding(ba.embedding_corners(field, source, target, position), (field.shape[1], field.shape[2]), 1.0)
+        return ba.Embedding(
+            ba.embedding_corners(field, source, target, position), (field.shape[1], field.shape[2]), 1.0
+        )

@@ -5,9 +5,9 @@ from torch import Tensor
 
 from quorum.ba.linear import SymmetricSystem, block_places
 from quorum.geometry.pose import from_twist, inverse, to_twist
-import os
+
 ITERATIONS = 3
-LENIENCY = float(os.environ.get("LE",3.0))  # the prior's deviation, in median accelerations: a hand's jerks have long tails
+LENIENCY = 3.0  # the prior's deviation, in median accelerations: a hand's jerks have long tails
 MIN_FRAMES = 10
 
 
@@ -23,8 +23,8 @@ def smooth(poses: Tensor, information: Tensor, times: Tensor, depth: Tensor) -> 
     place = torch.arange(6 * n).view(n, 6)
     gradient = torch.full((n, 1), 6 * n)
     own, triples = torch.cat([place, gradient], 1), torch.cat([place[:-2], place[1:-1], place[2:], gradient[2:]], 1)
-    places = zip(block_places(own, own), block_places(triples, triples), strict=True)
-    system = SymmetricSystem(*(torch.cat(part) for part in places), 6 * n)
+    rows, columns = zip(block_places(own, own), block_places(triples, triples), strict=True)
+    system = SymmetricSystem(torch.cat(rows), torch.cat(columns), 6 * n)
 
     # Neighbouring cameras are turned so little against each other that their twists can be subtracted.
     rate = steps.median() / steps
@@ -40,7 +40,9 @@ def smooth(poses: Tensor, information: Tensor, times: Tensor, depth: Tensor) -> 
             deviation = unit * (LENIENCY * (acceleration / unit).abs().median(0).values + 1e-5)
         prior = torch.cat([by_step, acceleration[..., None]], 2) / deviation[..., None]
         offset = torch.cat([eye.expand(n, 6, 6), to_twist(state @ inverse(poses))[..., None]], 2)
-        step = system.solve(0.5 * torch.cat([(offset.mT @ information @ offset).flatten(), (prior.mT @ prior).flatten()]))
+        step = system.solve(
+            0.5 * torch.cat([(offset.mT @ information @ offset).flatten(), (prior.mT @ prior).flatten()])
+        )
         if not step.isfinite().all():
             break
         state = from_twist(step.view(n, 6)) @ state

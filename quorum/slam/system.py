@@ -30,7 +30,7 @@ from quorum.slam.spool import Spool
 from quorum.slam.stopwatch import Stopwatch
 from quorum.slam.tracker import Fit, Tracker
 from quorum.slam.trajectory import Anchor, Trajectory
-import os
+
 MIN_TEXTURE = 0.05  # the share of cells that must be matchable for a frame to start a segment
 MIN_OVERLAP = 0.7
 FADED = 0.5  # of the support that the reference gave at first
@@ -41,7 +41,9 @@ MIN_SEGMENT_FRAMES = 5
 class Slam:
     """Tracks working-size RGB frames. `camera` is at that size, and `known` if it is a calibration."""
 
-    def __init__(self, config: Config, camera: Camera, matcher: Matcher, semantics: Semantics | None, *, known: bool) -> None:
+    def __init__(
+        self, config: Config, camera: Camera, matcher: Matcher, semantics: Semantics | None, *, known: bool
+    ) -> None:
         graph = self.graph = Graph(camera.resized(camera.width // CELL, camera.height // CELL))
         self.config, self.matcher, self.spool, self.stopwatch = config, matcher, Spool(), Stopwatch()
         self.calibration = Calibration(graph.camera, config.camera, known=known)
@@ -51,7 +53,9 @@ class Slam:
         self.tracker, self.features = Tracker(graph, matcher, self.adjuster), Features(graph, self.spool)
         self.trajectory = Trajectory(graph, matcher, self.adjuster, self.spool)
         self.frontend = Frontend(graph, config, matcher, self.linker, self.adjuster, self.consensus, semantics)
-        self.backend = Backend(graph, config, self.linker, self.adjuster, self.consensus, self.calibration, self.trajectory)
+        self.backend = Backend(
+            graph, config, self.linker, self.adjuster, self.consensus, self.calibration, self.trajectory
+        )
         self.loops = Loops(graph, self.tracker, self.linker, self.features)
         self.keyframe_flow = config.tracking.keyframe_flow * (graph.camera.width * graph.camera.height) ** 0.5
         self.anchors, self.segment_ids = self.trajectory.anchors, count()
@@ -96,9 +100,7 @@ class Slam:
             timestamp, origin = self.trajectory.timestamps[frame], torch.eye(4, dtype=torch.float64)
             shot = Shot(frame, timestamp, self.matcher.describe(image), origin)
             fit = self._locate(shot) if self.references else None
-        if os.environ.get("V")=="2" and fit: print(frame,"sup %.3f share %.2f sig %.3f/%.3f flow %.1f ov %.2f shift %.2f"%(fit.support,fit.share,fit.sigma,self.graph.sigma,fit.flow,fit.overlap,fit.shift))
         if fit is None or not fit.usable:
-            if os.environ.get("V"): print("LOST",frame)
             self._restart(shot, image)
             return
         newest = self.references[0]
@@ -122,7 +124,9 @@ class Slam:
             yield recognised, Reach.FAR
 
     def _locate(self, shot: Shot) -> Fit:
-        hint = self.bootstrap.views[-1].matches.position if self.bootstrap is not None and self.bootstrap.views else None
+        hint = (
+            self.bootstrap.views[-1].matches.position if self.bootstrap is not None and self.bootstrap.views else None
+        )
         fits = []
         for pose, reach in self._guesses(shot):
             fits.append(self.tracker.locate(self.references, replace(shot, pose=pose), reach, hint))
@@ -208,11 +212,12 @@ class Slam:
         if solved:
             self._anchor_views(bootstrap)
             for view in bootstrap.views:
-                self._add_keyframe(replace(view.shot, pose=self.anchors[view.shot.frame].pose), self.spool[view.shot.frame])
+                self._add_keyframe(
+                    replace(view.shot, pose=self.anchors[view.shot.frame].pose), self.spool[view.shot.frame]
+                )
 
     def _retract(self, keyframes: list[Keyframe]) -> None:
         """Take back keyframes and the poses that rest on them, and with the last ones all that was learnt."""
-        if os.environ.get("V") or len(keyframes)>1: print("RETRACT",keyframes[0].frame,keyframes[-1].frame,len(self.graph.keyframes))
         self.graph.remove(keyframes)
         for frame in [n for n, anchor in self.anchors.items() if anchor.keyframe in keyframes]:
             del self.anchors[frame]

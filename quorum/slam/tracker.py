@@ -100,9 +100,13 @@ class Tracker:
         found = residuals.say(matches.confidence) * residuals.agreement(squared, tolerance) * weight
         textured = torch.stack([residuals.say(0.5 * k.texture) for k in references]) * weight
         visible = inside(predicted, height, width)
-        moved = predicted[:, :2] - torch.stack([pixel_grid(height, width, guess.device).movedim(-1, 0).expand_as(guess), guess])
+        moved = predicted[:, :2] - torch.stack(
+            [pixel_grid(height, width, guess.device).movedim(-1, 0).expand_as(guess), guess]
+        )
         flow, shift = moved.square().sum(2).sqrt().clamp(max=width) * weight * visible
-        means = torch.stack([found, textured * visible, textured, flow, shift, weight * visible]).mean((2, 3)).cpu() + 1e-9
+        means = (
+            torch.stack([found, textured * visible, textured, flow, shift, weight * visible]).mean((2, 3)).cpu() + 1e-9
+        )
         support, expected, texture, flows, shifts, mass = means
         return Fit(
             state.poses[-1],

@@ -18,14 +18,14 @@ from quorum.slam.graph import Batch, Graph, Keyframe, Shot
 from quorum.slam.smoothing import smooth
 from quorum.slam.spool import Spool
 from quorum.slam.tracker import MIN_SUPPORT
-import os
+
 FRAMES_AT_ONCE = 24
-REFERENCES = int(os.environ.get("RF",2))
+REFERENCES = 2
 RETRY_REFERENCES = 5
 ROUNDS = 3
 WEAK = 0.35  # of the usual support
 MAX_GAP = 30  # frames
-INDEPENDENT = float(os.environ.get("IN",0.02))  # the share of matches that count as independent: patches overlap, and share the map's errors
+INDEPENDENT = 0.02  # the share of matches that count as independent: patches overlap, and share the map's errors
 
 
 class Evidence(NamedTuple):
@@ -68,14 +68,19 @@ class Trajectory:
     def velocity(self, frame: int) -> Tensor:
         """Return a tracked frame's twist per second, from the frames on either side that share its segment."""
         segment = self.anchors[frame].keyframe.segment
-        run = [n for n in (frame - 1, frame, frame + 1) if n in self.anchors and self.anchors[n].keyframe.segment == segment]
+        run = [
+            n
+            for n in (frame - 1, frame, frame + 1)
+            if n in self.anchors and self.anchors[n].keyframe.segment == segment
+        ]
         first, last = run[0], run[-1]
         twist = to_twist(self.anchors[first].pose @ inverse(self.anchors[last].pose))
         return twist / (self.timestamps[last] - self.timestamps[first] or 1.0)
 
     def refine(self, frames: Iterable[int], references: int, reach: Reach = Reach.MEDIUM) -> dict[int, Evidence]:
         """Solve anchored `frames` for pose alone against the keyframes around them. Keyframes are only measured."""
-        todo, evidence = [n for n in frames if n in self.anchors and self._references(n, 1)], {}
+        todo = [n for n in frames if n in self.anchors and self._references(n, 1)]
+        evidence: dict[int, Evidence] = {}
         for start in range(0, len(todo), FRAMES_AT_ONCE):
             evidence |= self._solve(todo[start : start + FRAMES_AT_ONCE], references, reach)
         return evidence
@@ -97,9 +102,12 @@ class Trajectory:
 
     def _bridge_gaps(self) -> list[int]:
         """Anchor the frames of short gaps within a segment to the frame before the gap, and return them."""
-        lost = []
+        lost: list[int] = []
         for before, after in pairwise(sorted(self.anchors)):
-            if after - before <= MAX_GAP and self.anchors[before].keyframe.segment == self.anchors[after].keyframe.segment:
+            if (
+                after - before <= MAX_GAP
+                and self.anchors[before].keyframe.segment == self.anchors[after].keyframe.segment
+            ):
                 lost += range(before + 1, after)
                 self.anchors |= dict.fromkeys(range(before + 1, after), self.anchors[before])
         return lost
@@ -107,7 +115,9 @@ class Trajectory:
     def _smooth(self, evidence: Mapping[int, Evidence], movable: Collection[int]) -> None:
         """Smooth each unbroken run of frames, and keep the result for those that are `movable` and no keyframe."""
         frames, wanted = sorted(self.anchors), set(movable)
-        for (segment, _), group in groupby(enumerate(frames), lambda at: (self.anchors[at[1]].keyframe.segment, at[1] - at[0])):
+        for (segment, _), group in groupby(
+            enumerate(frames), lambda at: (self.anchors[at[1]].keyframe.segment, at[1] - at[0])
+        ):
             run = [frame for _, frame in group]
             if segment not in self.graph.solid:
                 continue
@@ -118,7 +128,9 @@ class Trajectory:
                 torch.tensor([self.timestamps[n] for n in run], dtype=torch.float64),
                 torch.tensor([1 / anchor.keyframe.level for anchor in anchors], dtype=torch.float64),
             )
-            self.anchors |= {n: Anchor.of(a.keyframe, pose) for n, a, pose in zip(run, anchors, poses, strict=True) if n in wanted}
+            self.anchors |= {
+                n: Anchor.of(a.keyframe, pose) for n, a, pose in zip(run, anchors, poses, strict=True) if n in wanted
+            }
 
     def _references(self, frame: int, count: int) -> list[Keyframe]:
         """Return the keyframes nearest in time, and then the best-founded ones."""
@@ -129,25 +141,39 @@ class Trajectory:
 
     def _solve(self, frames: Sequence[int], references: int, reach: Reach) -> dict[int, Evidence]:
         graph, anchors = self.graph, self.anchors
-        shots = [Shot(n, self.timestamps[n], self.matcher.describe(self.spool[n]), anchors[n].pose, self.velocity(n)) for n in frames]
+        shots = [
+            Shot(n, self.timestamps[n], self.matcher.describe(self.spool[n]), anchors[n].pose, self.velocity(n))
+            for n in frames
+        ]
         pairs = [(keyframe, shot) for shot in shots for keyframe in self._references(shot.frame, references)]
         batch = Batch.of(pairs, graph.camera)
         state, predicted, fixed = batch.state, batch.reproject(), len(batch.keyframes)
-        features = ([pair[side].features for pair in pairs] for side in (0, 1))
-        matches = self.matcher.match(*features, predicted[:, :2], reach)
+        sources, targets = ([pair[side].features for pair in pairs] for side in (0, 1))
+        matches = self.matcher.match(sources, targets, predicted[:, :2], reach)
 
         free = torch.zeros(len(batch.shots), 6, dtype=torch.bool)
         free[fixed:] = ROTATION | torch.tensor([[anchors[n].keyframe.segment in graph.solid] for n in frames])
         source = batch.source.to(predicted.device)
         stable = torch.stack([k.stability for k in batch.keyframes])
         known = torch.stack([k.certainty * k.support.clamp(max=1) + 0.01 for k in batch.keyframes])
-        weight, alpha = (torch.stack([k.weight for k in batch.keyframes]) * known)[source], self.adjuster.alpha(stable)[source]
+        weight, alpha = (
+            (torch.stack([k.weight for k in batch.keyframes]) * known)[source],
+            self.adjuster.alpha(stable)[source],
+        )
         for _ in range(ROUNDS):
             # Frames are independent, so each edge gets its own scale, through the information.
             sigma = residuals.deviation(matches, matches.squared_error(predicted), weight).nan_to_num(1.0)
             information = matches.information / sigma[:, None, None, None].clamp(min=0.5 * graph.sigma).square()
             problem = ba.Problem(
-                batch.source, batch.target, matches.position, information, free, weight, alpha, KERNEL_SIGMAS, free_disparity=False
+                batch.source,
+                batch.target,
+                matches.position,
+                information,
+                free,
+                weight,
+                alpha,
+                KERNEL_SIGMAS,
+                free_disparity=False,
             )
             solution = ba.solve(problem, state, 4, tolerance=1e-3)
             state = solution.state
@@ -159,8 +185,12 @@ class Trajectory:
                 state = replace(state, velocities=torch.stack(velocities))
             predicted = batch.reproject(state)
 
-        agreeing = residuals.agreement(matches.squared_error(predicted), 2 * graph.sigma) * residuals.say(matches.confidence)
-        support = torch.zeros(len(frames)).scatter_reduce_(0, batch.target - fixed, (agreeing * (residuals.trust(stable) * known)[source]).mean((1, 2)).cpu(), "amax")
+        agreeing = residuals.agreement(matches.squared_error(predicted), 2 * graph.sigma) * residuals.say(
+            matches.confidence
+        )
+        support = torch.zeros(len(frames)).scatter_reduce_(
+            0, batch.target - fixed, (agreeing * (residuals.trust(stable) * known)[source]).mean((1, 2)).cpu(), "amax"
+        )
         blocks = solution.linearisation.blocks[:, 6:12, 6:12].cpu()
         curvature = blocks.new_zeros(len(frames), 6, 6).index_add_(0, batch.target - fixed, blocks) * INDEPENDENT
         return dict(zip(frames, map(Evidence, support.tolist(), curvature), strict=True))

@@ -27,7 +27,12 @@ def test_jacobians_agree_with_autograd(scene, seed):
 
 def test_barron_has_the_named_losses_and_its_weight_is_their_derivative():
     squared = torch.linspace(0.01, 30, 50, dtype=torch.float64, requires_grad=True)
-    named = {2: squared, 1: 2 * ((squared + 1).sqrt() - 1), 0: 2 * (squared / 2).log1p(), -2: 4 * squared / (squared + 4)}
+    named = {
+        2: squared,
+        1: 2 * ((squared + 1).sqrt() - 1),
+        0: 2 * (squared / 2).log1p(),
+        -2: 4 * squared / (squared + 4),
+    }
     for alpha, expected in named.items():
         cost, weight = formulation.barron(squared, torch.tensor(float(alpha), dtype=torch.float64))
         torch.testing.assert_close(cost, expected)
@@ -46,14 +51,18 @@ def test_cosine_from_corners_is_that_of_a_bilinear_sample():
     sampled = functional.grid_sample(planes[1:], grid[None], align_corners=False)
     expected = functional.cosine_similarity(functional.interpolate(planes[:1], (12, 16), mode="bilinear"), sampled)
     torch.testing.assert_close(value, expected.flatten(1), atol=1e-5, rtol=0)
-    torch.testing.assert_close(gradient, torch.autograd.grad(expected.sum(), positions)[0].view(1, -1, 2), atol=1e-4, rtol=0)
+    torch.testing.assert_close(
+        gradient, torch.autograd.grad(expected.sum(), positions)[0].view(1, -1, 2), atol=1e-4, rtol=0
+    )
 
 
 def test_gradients_through_the_solver_match_finite_differences(scene):
     problem, _, start = scene(frames=3, height=3, width=4)
 
     def outcome(shift, gain):
-        changed = replace(problem, matches=problem.matches + shift * problem.information[:, :2], weight=gain * problem.weight)
+        changed = replace(
+            problem, matches=problem.matches + shift * problem.information[:, :2], weight=gain * problem.weight
+        )
         state = solve(changed, start, 2, tolerance=0, damping=1e-2, differentiable=True).state
         return state.poses[1, :3, 3].sum() + state.disparity.mean() + state.intrinsics[0]
 

@@ -10,7 +10,9 @@ from quorum.ba.schur import Schur
 
 
 def assert_near(actual, expected, share=2e-4):
-    torch.testing.assert_close(actual.cpu().double(), expected.double(), rtol=0, atol=share * float(expected.abs().max()))
+    torch.testing.assert_close(
+        actual.cpu().double(), expected.double(), rtol=0, atol=share * float(expected.abs().max())
+    )
 
 
 @pytest.mark.parametrize("embedding", [False, True])
@@ -53,14 +55,18 @@ def test_a_grid_of_several_chunks_with_cells_behind_the_camera(scene, kernel_dev
 
 def test_reprojection_finds_the_exact_matches(scene, kernel_device):
     problem, truth, _ = scene(noise=0, dtype=torch.float32, device=kernel_device)
-    torch.testing.assert_close(reproject(truth, problem.source, problem.target)[:, :2], problem.matches, atol=2e-3, rtol=0)
+    torch.testing.assert_close(
+        reproject(truth, problem.source, problem.target)[:, :2], problem.matches, atol=2e-3, rtol=0
+    )
 
 
 def test_corners_agree_with_the_formulation(scene, kernel_device):
     problem, _, _ = scene(dtype=torch.float32)
     field = functional.normalize(torch.randn(4, 4, 5, 43, generator=torch.Generator().manual_seed(0)), dim=-1)
     expected = formulation.embedding_corners(field, problem.source, problem.target, problem.matches)
-    actual = embedding_corners(field.to(kernel_device), problem.source, problem.target, problem.matches.to(kernel_device))
+    actual = embedding_corners(
+        field.to(kernel_device), problem.source, problem.target, problem.matches.to(kernel_device)
+    )
     assert_near(actual, expected, 1e-5)
 
 

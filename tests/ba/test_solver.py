@@ -20,7 +20,10 @@ def test_schur_step_equals_a_dense_solve_of_all_unknowns(scene, monkeypatch, spa
 
     def residuals(x):
         moved = state.moved(x[:30].view(5, 6), x[30:])
-        error = formulation.reprojection(moved, problem.source, problem.target, problem.matches).position - problem.matches.flatten(2).mT
+        error = (
+            formulation.reprojection(moved, problem.source, problem.target, problem.matches).position
+            - problem.matches.flatten(2).mT
+        )
         flow = (error[..., None, :] @ root)[..., 0, :] * problem.weight.flatten(1)[..., None].sqrt() / problem.sigma
         depth = problem.disparity_prior.weight**0.5 * (moved.disparity - problem.disparity_prior.mean)
         camera = problem.camera_prior.weight.sqrt() * problem.camera_prior.offset(moved.intrinsics)
@@ -83,7 +86,10 @@ def test_reaches_the_minimum_of_the_public_droid_solver(test_data, device, diffe
     information = torch.stack([weights[:, 0], 0 * weights[:, 0], weights[:, 1]], 1)
     edges = (torch.from_numpy(data[key]) for key in ("source", "target"))
     problem = Problem(*edges, matches, information, free_poses=torch.arange(5) >= 2)
-    poses, disparity = torch.from_numpy(from_vectors(data["initial_poses"])), torch.from_numpy(data["initial_disparity"])
+    poses, disparity = (
+        torch.from_numpy(from_vectors(data["initial_poses"])),
+        torch.from_numpy(data["initial_disparity"]),
+    )
     start = State(poses, disparity.to(device), torch.tensor([*data["intrinsics"], 0, 0, 0], dtype=torch.float64))
     solution = solve(problem, start, 30, tolerance=1e-7, differentiable=differentiable)
     assert solution.costs[0] == pytest.approx(data["initial_cost"], rel=1e-4)
