@@ -1,4 +1,5 @@
 import torch
+from torch.nn.functional import cosine_similarity
 
 from quorum.field.topology import edge_cost, pooled, retrieve
 
@@ -7,8 +8,8 @@ def test_a_mover_does_not_change_the_descriptor_of_a_place():
     tokens, stability = torch.randn(6, 8, 32, generator=torch.Generator().manual_seed(0)), torch.ones(6, 8)
     visited = tokens.clone()
     visited[:, :3], stability[:, :3] = 1, 0
-    assert pooled(tokens, stability) @ pooled(visited, stability) > 0.999
-    assert pooled(tokens, stability) @ pooled(visited, torch.ones(6, 8)) < 0.7
+    assert cosine_similarity(pooled(tokens, stability), pooled(visited, stability), dim=0) > 0.999
+    assert cosine_similarity(pooled(tokens, stability), pooled(visited, torch.ones(6, 8)), dim=0) < 0.7
 
 
 def test_a_view_with_nothing_stable_resembles_no_place():

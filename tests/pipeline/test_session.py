@@ -171,8 +171,8 @@ def test_estimates_the_distortion_of_a_wide_lens(film):
 def test_estimates_a_rolling_shutter(film, size, readout):
     clip = film(replace(Camera.centred(*size, 310.0), readout=readout), sweeping, 40)
     run = solve(clip.images)
-    assert_follows(run, clip, 1.0)
-    assert run.camera.readout == pytest.approx(readout, rel=0.2)
+    assert_follows(run, clip, 0.3)
+    assert run.camera.readout == pytest.approx(readout, rel=0.1)
     assert run.camera.fx == pytest.approx(310, rel=0.03)
 
 
