@@ -51,14 +51,23 @@ class Field:
         if not self._bases or self._avoidable_loss > REFIT_LOSS or len(self._recent) >= REFIT_INTERVAL:
             self._adopt(self._moments.fit(self.dimensions))
 
+    def remove(self, frame: int) -> None:
+        """Drop a keyframe's codes. What it taught the basis stays."""
+        del self._codes[frame]
+        self._recent.pop(frame, None)
+
     def codes(self, frame: int) -> Tensor:
         """Return a keyframe's centred float32 codes (h, w, dimensions) in the present basis, leading ones first."""
         version, codes = self._codes[frame]
+        return self.converted(codes.float(), version)
+
+    def converted(self, codes: Tensor, version: int) -> Tensor:
+        """Return codes (..., dimensions) of an earlier version, or weighted means of them, in the present basis."""
         if version == self.version:
-            return codes.float()
+            return codes
         if version not in self._changes:
             self._changes[version] = self._bases[-1].change_from(self._bases[version - 1])
-        return self._changes[version](codes.float())
+        return self._changes[version](codes)
 
     def decoder(self) -> AffineMap:
         """Return the map from present codes to language tokens, whose length is then near 1 but not exactly."""

@@ -1,16 +1,15 @@
 """Consumer 2: choose edges and loop candidates by what the keyframes show."""
 
 from torch import Tensor
-from torch.nn import functional
 
 DISSIMILARITY_COST = 5.0  # cells of flow that a cosine of 0 is worth
 CANDIDATES = 3
 MIN_COSINE = 0.3  # descriptors are centred, so unrelated views score about 0
 
 
-def pooled(tokens: Tensor, stability: Tensor) -> Tensor:
-    """Return a unit descriptor of the stable part of a view, from tokens (rows, columns, c) and (rows, columns)."""
-    return functional.normalize(stability.flatten() @ tokens.flatten(0, 1), dim=0)
+def pooled(codes: Tensor, stability: Tensor) -> Tensor:
+    """Return a view's descriptor: the mean of its codes (rows, columns, c), weighted by their stability."""
+    return stability.flatten() @ codes.flatten(0, 1) / (stability.sum() + 1e-6)
 
 
 def edge_cost(flow: Tensor, cosine: Tensor) -> Tensor:

@@ -153,9 +153,17 @@ def _view(slam: Slam, keyframe: Keyframe, segment: int, T_first_world: torch.Ten
     confidence = torch.minimum(keyframe.certainty, keyframe.support / (keyframe.support + 1))
     grids = torch.stack([keyframe.disparity, confidence, keyframe.stability, slam.adjuster.alpha(keyframe.stability)])
     disparity, confidence, stability, alpha = grids.cpu()
-    pose = T_first_world @ inverse(keyframe.pose)
+    pose = T_first_world @ inverse(slam.trajectory.anchors[keyframe.frame].pose)
     return DepthView(
-        keyframe.frame, keyframe.timestamp, segment, pose, disparity, confidence, stability, alpha, keyframe.image
+        keyframe.frame,
+        slam.trajectory.timestamps[keyframe.frame],
+        segment,
+        pose,
+        disparity,
+        confidence,
+        stability,
+        alpha,
+        keyframe.image,
     )
 
 

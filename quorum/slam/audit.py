@@ -26,10 +26,13 @@ class Audit:
     def __init__(self, graph: Graph, calibration: Calibration) -> None:
         self.graph, self.calibration = graph, calibration
         self.evidence, self.troubled = 0.0, 0
+        self.segment = -1
         self.clean: set[int] = set()  # frames
 
     def misled(self, keyframe: Keyframe) -> list[Keyframe]:
         """Examine a new keyframe, and return the keyframes to take back, if any."""
+        if keyframe.segment != self.segment:
+            self.segment, self.evidence, self.troubled = keyframe.segment, 0.0, 0
         members = self.graph.segment(keyframe.segment)
         credit = sum(member.frame in self.clean for member in members)
         rivalry = self._rivalry(keyframe, probation=credit < ESTABLISHED and len(members) <= PROBATION)

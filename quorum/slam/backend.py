@@ -3,13 +3,12 @@
 from dataclasses import replace
 
 from quorum import ba
-from quorum.config import Config
 from quorum.geometry.camera import pixel_grid
 from quorum.matching import Reach
 from quorum.slam.adjustment import Adjuster
 from quorum.slam.calibration import READOUT, Calibration
 from quorum.slam.consensus import Consensus
-from quorum.slam.graph import Batch, Edge, Graph, Keyframe
+from quorum.slam.graph import Batch, Graph, Keyframe
 from quorum.slam.hypotheses import necker_twin
 from quorum.slam.linking import Linker
 from quorum.slam.trajectory import Trajectory
@@ -20,6 +19,7 @@ CLEARLY_BETTER = 0.9
 TWIN_FIRMNESS = 0.05  # of initialisation's prior on the lens, as the baseline is longer now
 MIN_CALIBRATION_FLOW = 1.5  # cells; a camera that has hardly moved says nothing about its lens
 FIRST, GROWTH = 4, 1.6  # keyframes at the first global solve, and their growth until the next
+GROWTH_AFTER_LOOP = 1.03
 EXTRA_NEIGHBOURS = 2
 
 
@@ -29,7 +29,6 @@ class Backend:
     def __init__(
         self,
         graph: Graph,
-        config: Config,
         linker: Linker,
         adjuster: Adjuster,
         consensus: Consensus,
@@ -37,23 +36,23 @@ class Backend:
         trajectory: Trajectory,
     ) -> None:
         self.graph, self.linker, self.adjuster, self.consensus = graph, linker, adjuster, consensus
-        self.calibration, self.trajectory, self.max_edges = calibration, trajectory, 3 * config.tracking.neighbours
+        self.calibration, self.trajectory = calibration, trajectory
         self.reset()
 
     def reset(self) -> None:
         """Begin the schedule again, for an empty graph."""
-        self.next_size = float(FIRST)
+        self.solved_size = 0
         self.timed: set[Keyframe] = set()
 
-    @property
-    def due(self) -> bool:
-        """Whether the graph has grown enough for another solve."""
-        return len(self.graph.keyframes) >= self.next_size
+    def due(self, *, bent: bool) -> bool:
+        """Return whether the graph has grown enough for another solve, which takes less if a loop has just bent it."""
+        size = len(self.graph.keyframes)
+        return size >= (GROWTH_AFTER_LOOP * self.solved_size if bent else max(FIRST, GROWTH * self.solved_size))
 
     def solve(self, iterations: int = 8) -> None:
         """Adjust all poses and depths, and the camera."""
         graph = self.graph
-        self.next_size = GROWTH * len(graph.keyframes)
+        self.solved_size = len(graph.keyframes)
         if not (edges := graph.edges()):
             return
         self._time([k for k in graph.keyframes[:-1] if k not in self.timed])
@@ -102,15 +101,12 @@ class Backend:
         """Add the edges that the final geometry suggests, match and vote again, and solve to convergence."""
         graph = self.graph
         self.solve()
-        old = graph.edges()
-        new: dict[frozenset[Keyframe], Edge] = {}
+        self.linker.match(graph.edges(), Reach.NEAR)
         for keyframe in graph.keyframes:
-            others = [k for k in graph.segment(keyframe.segment) if k is not keyframe and k not in keyframe.edges]
-            room = [k for k in others if len(k.edges) < self.max_edges and frozenset((k, keyframe)) not in new]
-            wanted = min(EXTRA_NEIGHBOURS, max(self.max_edges - len(keyframe.edges), 0))
-            new |= {frozenset((k, keyframe)): (keyframe, k) for k in self.linker.nearby(keyframe, room)[:wanted]}
-        self.linker.match(old, Reach.NEAR)
-        self.linker.link(list(new.values()), Reach.MEDIUM)
+            if self.linker.has_room(keyframe):
+                others = [k for k in graph.segment(keyframe.segment) if k is not keyframe and k not in keyframe.edges]
+                nearby = self.linker.nearby(keyframe, list(filter(self.linker.has_room, others)))
+                self.linker.link([(keyframe, other) for other in nearby[:EXTRA_NEIGHBOURS]], Reach.MEDIUM)
         for _ in range(2):
             self.timed.clear()
             self.solve(12)

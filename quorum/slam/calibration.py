@@ -51,10 +51,11 @@ class Calibration:
     def plausible(self, state: ba.State) -> bool:
         """Return whether a solved camera could be real."""
         camera = self.start.with_intrinsics(state.intrinsics)
-        corners = torch.tensor([[0.0, 0.0], [camera.width - 1, camera.height - 1]], dtype=torch.float64)
-        invertible = torch.allclose(camera.project(camera.unproject(corners)), corners, atol=0.01)
-        ratio = camera.fx / self.start.fx
-        return invertible and 1 / MAX_FOCAL_RATIO < ratio < MAX_FOCAL_RATIO and abs(camera.readout) < MAX_READOUT
+        # A lens polynomial often folds in the last pixels of the corners, which costs no more than those cells.
+        corners = torch.tensor([[0.07], [0.93]], dtype=torch.float64) * torch.tensor([camera.width, camera.height])
+        invertible = self.known or torch.allclose(camera.project(camera.unproject(corners)), corners, atol=0.01)
+        ratio, readout = camera.fx / self.start.fx, abs(camera.readout - self.start.readout)
+        return invertible and 1 / MAX_FOCAL_RATIO < ratio < MAX_FOCAL_RATIO and readout < MAX_READOUT
 
     def solve(self, adjuster: Adjuster, problem: ba.Problem, state: ba.State, iterations: int) -> ba.Solution:
         """Solve with the supported parts free, then try each of the others."""

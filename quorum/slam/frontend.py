@@ -68,11 +68,20 @@ class Frontend:
         self.graph.keyframes.append(keyframe)
         return keyframe
 
+    def remove(self, keyframes: list[Keyframe]) -> None:
+        """Take keyframes out of the graph and the field."""
+        self.graph.remove(keyframes)
+        if self.semantics is not None:
+            for keyframe in keyframes:
+                self.semantics.remove(keyframe.frame)
+
     def connect(self, keyframe: Keyframe, reference: Keyframe) -> None:
         """Give a new keyframe depth and edges, starting from the keyframe that it was tracked against."""
         self._inherit_depth(keyframe, reference)
         known = neighbourhood(reference) - {reference}
-        nearby = self.linker.nearby(keyframe, [k for k in self.graph.keyframes if k in known])
+        nearby = self.linker.nearby(
+            keyframe, [k for k in self.graph.keyframes if k in known and self.linker.has_room(k)]
+        )
         neighbours = [reference, *nearby][: self.config.neighbours]
 
         # Depth and verdicts come first, under the tracked pose, so that movers never get to pull on it.

@@ -2,10 +2,12 @@
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from quorum import ba
 from quorum.field.stability import Affinity
@@ -15,6 +17,7 @@ from quorum.matching import Matches
 # A disparity known to a tenth of its value has a certainty of one half.
 HALF_CERTAIN = 100.0
 START_SIGMA = 0.04
+THUMBNAIL = (9, 12)
 
 
 @dataclass(eq=False)
@@ -22,7 +25,6 @@ class Shot:
     """A frame that can be matched against."""
 
     frame: int
-    timestamp: float
     features: Tensor
     pose: Tensor  # (4, 4) float64 T_camera_world, on the CPU
     velocity: Tensor = field(default_factory=lambda: torch.zeros(6, dtype=torch.float64))  # twist per second
@@ -53,6 +55,12 @@ class Keyframe(Shot):
     def certainty(self) -> Tensor:
         """How well each disparity is known, in [0, 1]."""
         return self.precision / (self.precision + HALF_CERTAIN)
+
+    @cached_property
+    def thumbnail(self) -> Tensor:
+        """A tiny copy of the image as a centred unit vector, to recognise places by when there is no field."""
+        small = functional.adaptive_avg_pool2d(self.image.movedim(-1, 0).float(), THUMBNAIL).flatten()
+        return functional.normalize(small - small.mean(), dim=0)
 
     def rescale(self, factor: float) -> None:
         """Make the scene in front of this keyframe `factor` times as large."""

@@ -20,7 +20,6 @@ MAX_ZOOM = 1.8  # patches no longer match across a larger change of size
 POVERTY_COST = 6.0  # cells of flow, for a keyframe with 1/e of the best one's confirmed stable cells
 COARSE = 4  # overlap is judged on every fourth cell
 EDGES_AT_ONCE = 64
-THUMBNAIL = (9, 12)
 
 
 class Linker:
@@ -30,16 +29,19 @@ class Linker:
         self.graph, self.matcher = graph, matcher
         self.flow_prior = semantics if config.field.flow_prior else None
         self.topology = semantics if config.field.topology else None
+        self.max_edges = 3 * config.tracking.neighbours
+
+    def has_room(self, keyframe: Keyframe) -> bool:
+        """Return whether a keyframe may take more edges. The cost of its elimination grows with their square."""
+        return len(keyframe.edges) < self.max_edges
 
     def likeness(self, keyframe: Keyframe, others: Sequence[Keyframe]) -> Tensor:
         """Return the cosines of a keyframe's descriptor with the others': the field's, or else a thumbnail's."""
         if self.topology is not None:
             descriptors = torch.stack([self.topology.descriptor(k) for k in (keyframe, *others)])
         else:
-            images = torch.stack([k.image[2::4, 2::4] for k in (keyframe, *others)]).movedim(-1, 1).float()
-            small = functional.adaptive_avg_pool2d(images, THUMBNAIL).flatten(1)
-            descriptors = functional.normalize(small - small.mean(1, keepdim=True))
-        return descriptors[1:] @ descriptors[0]
+            descriptors = torch.stack([k.thumbnail for k in (keyframe, *others)])
+        return functional.cosine_similarity(descriptors[1:], descriptors[:1]).cpu()
 
     def nearby(self, keyframe: Keyframe, others: Sequence[Keyframe]) -> list[Keyframe]:
         """Return those of `others` that see much of what `keyframe` sees, by rising edge cost."""

@@ -58,7 +58,7 @@ class Loops:
         for older, guessed in [(k, True) for k in expected] + [(k, False) for k in alike]:
             pose = keyframe.pose if guessed else self.features.pose(older, keyframe.frame)
             if pose is not None:
-                shot = Shot(keyframe.frame, keyframe.timestamp, keyframe.features, pose, keyframe.velocity)
+                shot = Shot(keyframe.frame, keyframe.features, pose, keyframe.velocity)
                 fit = self.tracker.locate([older], shot, Reach.FAR)
                 if fit.support > MIN_SUPPORT and fit.share > MIN_SHARE:
                     yield older, fit

@@ -26,13 +26,18 @@ class Semantics:
     def __init__(self, encoder: Encoder, prompts: Tensor, field: Field) -> None:
         self.encoder, self.prompts, self.field = encoder, prompts, field
         self._tokens = lru_cache(CACHED_KEYFRAMES)(self._read)
-        self._descriptors: dict[int, tuple[int, Tensor]] = {}
+        self._pooled: dict[int, tuple[int, Tensor]] = {}  # the field's version, and mean codes
 
     def add(self, frame: int, image: NDArray[np.uint8]) -> Tensor:
         """Encode a keyframe, and return the movability of its tokens."""
         structure, language = self.encoder.encode(image)
         self.field.add(frame, structure, language)
         return movability(language, self.prompts)
+
+    def remove(self, frame: int) -> None:
+        """Forget a keyframe."""
+        self.field.remove(frame)
+        self._pooled.pop(frame, None)
 
     def tokens(self, frame: int) -> Tensor:
         """Return a keyframe's unit tokens (rows, columns, channels)."""
@@ -42,13 +47,14 @@ class Semantics:
         return functional.normalize(self.field.codes(frame), dim=-1)
 
     def descriptor(self, keyframe: Keyframe) -> Tensor:
-        """Return the pooled embedding of what stands still in a keyframe, on the CPU."""
-        known = self._descriptors.get(keyframe.frame)
-        if known is None or known[0] != self.field.version:
-            tokens = self.field.codes(keyframe.frame)
-            stability = resize(keyframe.stability[None, None], tokens.shape[:2])
-            known = self._descriptors[keyframe.frame] = self.field.version, topology.pooled(tokens, stability).cpu()
-        return known[1]
+        """Return the pooled embedding of what stands still in a keyframe."""
+        version, pooled = self._pooled.get(keyframe.frame, (0, None))
+        if pooled is None:
+            codes = self.field.codes(keyframe.frame)
+            pooled = topology.pooled(codes, resize(keyframe.stability[None, None], codes.shape[:2]))
+            version = self.field.version
+            self._pooled[keyframe.frame] = version, pooled
+        return self.field.converted(pooled, version)
 
     def compare(self, edges: Sequence[Edge], position: Tensor) -> ba.Embedding:
         """Return the embedding term of `edges` near `position` (edges, 2, h, w), with unit deviation."""

@@ -6,8 +6,9 @@ from torch import Tensor
 from quorum.ba.linear import SymmetricSystem, block_places
 from quorum.geometry.pose import from_twist, inverse, to_twist
 
-ITERATIONS = 3
+ITERATIONS = 4
 LENIENCY = 3.0  # the prior's deviation, in median accelerations: a hand's jerks have long tails
+JOLT = 2.0  # deviations from which the prior gives way, so that a cut between well-measured frames stays a cut
 MIN_FRAMES = 10
 
 
@@ -18,7 +19,7 @@ def smooth(poses: Tensor, information: Tensor, times: Tensor, depth: Tensor) -> 
     wide as this camera's usual acceleration, so well-measured poses hardly move.
     """
     n, steps = len(poses), times.diff().abs()
-    if n < MIN_FRAMES or not (steps > 0).all():
+    if n < MIN_FRAMES:
         return poses
     place = torch.arange(6 * n).view(n, 6)
     gradient = torch.full((n, 1), 6 * n)
@@ -38,7 +39,8 @@ def smooth(poses: Tensor, information: Tensor, times: Tensor, depth: Tensor) -> 
         acceleration = velocity.diff(dim=0)
         if deviation is None:
             deviation = unit * (LENIENCY * (acceleration / unit).abs().median(0).values + 1e-5)
-        prior = torch.cat([by_step, acceleration[..., None]], 2) / deviation[..., None]
+        yielding = (1 + (acceleration / (JOLT * deviation)).square().mean(1, keepdim=True)).sqrt()
+        prior = torch.cat([by_step, acceleration[..., None]], 2) / (deviation * yielding)[..., None]
         offset = torch.cat([eye.expand(n, 6, 6), to_twist(state @ inverse(poses))[..., None]], 2)
         step = system.solve(
             0.5 * torch.cat([(offset.mT @ information @ offset).flatten(), (prior.mT @ prior).flatten()])

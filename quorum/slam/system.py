@@ -36,6 +36,7 @@ MIN_OVERLAP = 0.7
 FADED = 0.5  # of the support that the reference gave at first
 BOOTSTRAP_PATIENCE = 2.5  # times the usual flow between keyframes
 MIN_SEGMENT_FRAMES = 5
+PATIENCE = 3  # lost frames between attempts to relocalise or start afresh
 
 
 class Slam:
@@ -53,22 +54,20 @@ class Slam:
         self.tracker, self.features = Tracker(graph, matcher, self.adjuster), Features(graph, self.spool)
         self.trajectory = Trajectory(graph, matcher, self.adjuster, self.spool)
         self.frontend = Frontend(graph, config, matcher, self.linker, self.adjuster, self.consensus, semantics)
-        self.backend = Backend(
-            graph, config, self.linker, self.adjuster, self.consensus, self.calibration, self.trajectory
-        )
+        self.backend = Backend(graph, self.linker, self.adjuster, self.consensus, self.calibration, self.trajectory)
         self.loops = Loops(graph, self.tracker, self.linker, self.features)
         self.keyframe_flow = config.tracking.keyframe_flow * (graph.camera.width * graph.camera.height) ** 0.5
         self.anchors, self.segment_ids = self.trajectory.anchors, count()
 
         self.last = -1  # the frame that was tracked last
         self.references: list[Keyframe] = []  # what the next frame is tracked against, the newest first
+        self.kept: set[Keyframe] = set()  # what tracking backwards may not take back
         self.best_support = 0.0  # since the references changed
         self.bootstrap: Bootstrap | None = None  # while the segment has seen no parallax
 
     def track(self, image: NDArray[np.uint8], timestamp: float) -> Tensor | None:
         """Return the next frame's T_camera_world, or None if it is lost."""
-        frame = len(self.trajectory.timestamps)
-        self.trajectory.timestamps.append(timestamp)
+        frame = self.trajectory.append(timestamp)
         with self.stopwatch("tracking"):
             self.spool.append(image)
         self._step(frame, image)
@@ -83,6 +82,7 @@ class Slam:
     def finish(self) -> None:
         """Track backwards into the stretches that have no poses, solve the whole graph, and then every frame."""
         self._end_segment()
+        self.kept = set(self.graph.keyframes)
         for frame in sorted(self.anchors, reverse=True):
             if frame > 0 and frame - 1 not in self.anchors and frame in self.anchors:
                 self.last = frame
@@ -97,11 +97,12 @@ class Slam:
 
     def _step(self, frame: int, image: NDArray[np.uint8]) -> None:
         with self.stopwatch("tracking"):
-            timestamp, origin = self.trajectory.timestamps[frame], torch.eye(4, dtype=torch.float64)
-            shot = Shot(frame, timestamp, self.matcher.describe(image), origin)
+            shot = Shot(frame, self.matcher.describe(image), torch.eye(4, dtype=torch.float64))
             fit = self._locate(shot) if self.references else None
         if fit is None or not fit.usable:
-            self._restart(shot, image)
+            # A flash or a jolt passes. The frames that are waited out get their poses at the end.
+            if not self.references or abs(frame - self.last) % PATIENCE == 0:
+                self._restart(shot, image)
             return
         newest = self.references[0]
         shot.pose, self.last, self.anchors[frame] = fit.pose, frame, Anchor.of(newest, fit.pose)
@@ -113,7 +114,8 @@ class Slam:
     def _guesses(self, shot: Shot) -> Iterator[tuple[Tensor, Reach]]:
         """Yield poses to start from, the likeliest and cheapest first."""
         pose, shot.velocity = self.anchors[self.last].pose, self.trajectory.velocity(self.last)
-        elapsed = shot.timestamp - self.trajectory.timestamps[self.last] if abs(shot.frame - self.last) == 1 else 0.0
+        clock = self.trajectory.clock
+        elapsed = clock[shot.frame] - clock[self.last] if abs(shot.frame - self.last) <= PATIENCE else 0.0
         moved = from_twist(-elapsed * shot.velocity) @ pose
         yield moved, Reach.MEDIUM
         yield moved, Reach.FAR
@@ -163,7 +165,7 @@ class Slam:
             self.frontend.connect(keyframe, reference)
         with self.stopwatch("loops"):
             bent = self.config.tracking.loops and keyframe.segment in self.graph.solid and self.loops.close(keyframe)
-        if bent or self.backend.due:
+        if self.backend.due(bent=bent):
             with self.stopwatch("global adjustment"):
                 self.backend.solve()
         self._follow(keyframe)
@@ -204,7 +206,7 @@ class Slam:
             return
         anchor = bootstrap.anchor
         brief = not anchor.edges and sum(a.keyframe is anchor for a in self.anchors.values()) < MIN_SEGMENT_FRAMES
-        if brief and (replaced or len(self.graph.keyframes) > 1):
+        if brief and anchor not in self.kept and (replaced or len(self.graph.keyframes) > 1):
             self._retract([anchor])
             return
         with self.stopwatch("initialisation"):
@@ -218,7 +220,7 @@ class Slam:
 
     def _retract(self, keyframes: list[Keyframe]) -> None:
         """Take back keyframes and the poses that rest on them, and with the last ones all that was learnt."""
-        self.graph.remove(keyframes)
+        self.frontend.remove(keyframes)
         for frame in [n for n, anchor in self.anchors.items() if anchor.keyframe in keyframes]:
             del self.anchors[frame]
         self.references, self.consensus.memory = [], None

@@ -25,6 +25,8 @@ RETRY_REFERENCES = 5
 ROUNDS = 3
 WEAK = 0.35  # of the usual support
 MAX_GAP = 30  # frames
+MIN_STEP, DEFAULT_STEP = 0.25, 1 / 30  # of the usual time between frames, and in seconds if that is unknown
+CUT = 5.0  # a step this many times as fast as the one beside it is a cut in the video, not motion
 INDEPENDENT = 0.02  # the share of matches that count as independent: patches overlap, and share the map's errors
 
 
@@ -63,22 +65,38 @@ class Trajectory:
     def __init__(self, graph: Graph, matcher: Matcher, adjuster: Adjuster, spool: Spool) -> None:
         self.graph, self.matcher, self.adjuster, self.spool = graph, matcher, adjuster, spool
         self.timestamps: list[float] = []
+        self.clock: list[float] = []  # the same from 0, with steps that a glitch made too short lengthened
         self.anchors: dict[int, Anchor] = {}
+
+    def append(self, timestamp: float) -> int:
+        """Note the next frame's time, and return its index."""
+        time = 0.0
+        if self.clock:
+            usual = float(np.median(np.diff(self.clock[-10:]))) if len(self.clock) > 1 else 0.0
+            step = timestamp - self.timestamps[-1]
+            time = self.clock[-1] + (step if abs(step) > MIN_STEP * abs(usual) else MIN_STEP * usual or DEFAULT_STEP)
+        self.timestamps.append(timestamp)
+        self.clock.append(time)
+        return len(self.clock) - 1
 
     def velocity(self, frame: int) -> Tensor:
         """Return a tracked frame's twist per second, from the frames on either side that share its segment."""
-        segment = self.anchors[frame].keyframe.segment
-        run = [
-            n
-            for n in (frame - 1, frame, frame + 1)
-            if n in self.anchors and self.anchors[n].keyframe.segment == segment
-        ]
-        first, last = run[0], run[-1]
-        twist = to_twist(self.anchors[first].pose @ inverse(self.anchors[last].pose))
-        return twist / (self.timestamps[last] - self.timestamps[first] or 1.0)
+        anchors, keyframe = self.anchors, self.anchors[frame].keyframe
+        sides = [n for n in (frame - 1, frame + 1) if n in anchors and anchors[n].keyframe.segment == keyframe.segment]
+        if not sides:
+            return torch.zeros(6, dtype=torch.float64)
+        twists = to_twist(anchors[frame].pose @ inverse(torch.stack([anchors[n].pose for n in sides]))).numpy()
+        steps = np.array([self.clock[n] - self.clock[frame] for n in sides])
+        velocities = twists / steps[:, None]
+        speed = np.linalg.norm(velocities * ([keyframe.level] * 3 + [1] * 3), axis=1)
+        steady = speed <= CUT * speed.min()
+        return torch.from_numpy(np.average(velocities[steady], axis=0, weights=abs(steps[steady])))
 
     def refine(self, frames: Iterable[int], references: int, reach: Reach = Reach.MEDIUM) -> dict[int, Evidence]:
-        """Solve anchored `frames` for pose alone against the keyframes around them. Keyframes are only measured."""
+        """Solve anchored `frames` for pose alone against the keyframes around them.
+
+        A keyframe's pose is only measured, not moved, unless the reach is far.
+        """
         todo = [n for n in frames if n in self.anchors and self._references(n, 1)]
         evidence: dict[int, Evidence] = {}
         for start in range(0, len(todo), FRAMES_AT_ONCE):
@@ -113,7 +131,7 @@ class Trajectory:
         return lost
 
     def _smooth(self, evidence: Mapping[int, Evidence], movable: Collection[int]) -> None:
-        """Smooth each unbroken run of frames, and keep the result for those that are `movable` and no keyframe."""
+        """Smooth each unbroken run of frames, and keep the result for those that are `movable`."""
         frames, wanted = sorted(self.anchors), set(movable)
         for (segment, _), group in groupby(
             enumerate(frames), lambda at: (self.anchors[at[1]].keyframe.segment, at[1] - at[0])
@@ -125,7 +143,7 @@ class Trajectory:
             poses = smooth(
                 torch.stack([anchor.pose for anchor in anchors]),
                 torch.stack([evidence[n].information + nothing if n in evidence else nothing for n in run]),
-                torch.tensor([self.timestamps[n] for n in run], dtype=torch.float64),
+                torch.tensor([self.clock[n] for n in run], dtype=torch.float64),
                 torch.tensor([1 / anchor.keyframe.level for anchor in anchors], dtype=torch.float64),
             )
             self.anchors |= {
@@ -141,10 +159,7 @@ class Trajectory:
 
     def _solve(self, frames: Sequence[int], references: int, reach: Reach) -> dict[int, Evidence]:
         graph, anchors = self.graph, self.anchors
-        shots = [
-            Shot(n, self.timestamps[n], self.matcher.describe(self.spool[n]), anchors[n].pose, self.velocity(n))
-            for n in frames
-        ]
+        shots = [Shot(n, self.matcher.describe(self.spool[n]), anchors[n].pose, self.velocity(n)) for n in frames]
         pairs = [(keyframe, shot) for shot in shots for keyframe in self._references(shot.frame, references)]
         batch = Batch.of(pairs, graph.camera)
         state, predicted, fixed = batch.state, batch.reproject(), len(batch.keyframes)
