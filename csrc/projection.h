@@ -8,6 +8,7 @@ constexpr float MIN_DEPTH_RATIO = 0.05f;
 constexpr float MIN_RADIAL_SLOPE = 0.05f;
 constexpr float MAX_SQUARED_RADIUS = 16;
 constexpr int UNDISTORT_STEPS = 8;
+constexpr float MAX_GAIN = 2.5f;  // beyond the fold of a lens polynomial there is no ray, but the answer stays finite
 constexpr int RAY_PLANES = 13;  // x, y, row time, and d(x, y) / d(log focal, cx, cy, k1, k2)
 
 // The arguments that every geometric kernel starts with.
@@ -101,7 +102,7 @@ DEVICE void cast_rays(const Scene& s, int64_t item) {
   for (int step = 0; step < UNDISTORT_STEPS; ++step) {
     const Real r2 = gain * gain * distorted;
     steepness = at_least(lens.factor(r2) + 2 * r2 * lens.slope(r2), splat(MIN_RADIAL_SLOPE));
-    gain -= (gain * lens.factor(r2) - 1) / steepness;
+    gain = clamp(gain - (gain * lens.factor(r2) - 1) / steepness, 1 / MAX_GAIN, MAX_GAIN);
   }
   const Real x = gain * xd, y = gain * yd, r2 = x * x + y * y;
   // The inverse of the distortion's Jacobian is gain · (I - bend · x xᵀ), and 1 / steepness along x.

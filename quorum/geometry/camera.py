@@ -7,6 +7,7 @@ from torch import Tensor
 
 UNDISTORT_STEPS = 8
 MIN_RADIAL_SLOPE = 0.05
+MAX_GAIN = 2.5  # beyond the fold of a lens polynomial there is no ray, but the answer stays finite
 
 
 def radial(squared_radius: Tensor, intrinsics: Tensor) -> tuple[Tensor, Tensor]:
@@ -31,6 +32,7 @@ def unproject(pixels: Tensor, intrinsics: Tensor) -> Tensor:
         radius = gain * gain * squared
         factor, slope = radial(radius, intrinsics)
         gain = gain - (gain * factor - 1) / (factor + 2 * radius * slope).clamp(min=MIN_RADIAL_SLOPE)
+        gain = gain.clamp(1 / MAX_GAIN, MAX_GAIN)
     return torch.cat([gain * distorted, torch.ones_like(gain)], -1)
 
 

@@ -1,5 +1,6 @@
 """The back end: global bundle adjustment with self-calibration, now and then and once more at the end."""
 
+import math
 from dataclasses import replace
 
 from quorum import ba
@@ -20,6 +21,7 @@ TWIN_FIRMNESS = 0.05  # of initialisation's prior on the lens, as the baseline i
 MIN_CALIBRATION_FLOW = 1.5  # cells; a camera that has hardly moved says nothing about its lens
 FIRST, GROWTH = 4, 1.6  # keyframes at the first global solve, and their growth until the next
 GROWTH_AFTER_LOOP = 1.03
+FINAL_ROUNDS, SETTLED = 6, 0.85
 EXTRA_NEIGHBOURS = 2
 
 
@@ -49,13 +51,13 @@ class Backend:
         size = len(self.graph.keyframes)
         return size >= (GROWTH_AFTER_LOOP * self.solved_size if bent else max(FIRST, GROWTH * self.solved_size))
 
-    def solve(self, iterations: int = 8) -> None:
-        """Adjust all poses and depths, and the camera."""
+    def solve(self, iterations: int = 8) -> float:
+        """Adjust all poses and depths, and the camera. Return the scale of the residuals before."""
         graph = self.graph
         self.solved_size = len(graph.keyframes)
         if not (edges := graph.edges()):
-            return
-        self._time([k for k in graph.keyframes[:-1] if k not in self.timed])
+            return 0.0
+        self._time([k for k in graph.keyframes if k not in self.timed])
         upset = self.consensus.reconsider()
         origins = {keyframe.segment: keyframe for keyframe in reversed(graph.keyframes)}
         batch, problem = self.adjuster.problem(edges, set(graph.keyframes) - set(origins.values()))
@@ -71,6 +73,7 @@ class Backend:
             solution = self.adjuster.solve(problem, state, iterations)
         self.adjuster.keep(batch, problem, solution)
         self.consensus.vote(graph.keyframes)
+        return problem.sigma
 
     def _from_afar(self, problem: ba.Problem, state: ba.State) -> ba.Solution:
         """Solve from a state too far off for the usual kernel to pull it back."""
@@ -95,7 +98,7 @@ class Backend:
             self.trajectory.refine(sorted({k.frame + side for k in keyframes for side in (-1, 1)}), references=1)
             for keyframe in keyframes:
                 keyframe.velocity = self.trajectory.velocity(keyframe.frame)
-        self.timed.update(keyframes)
+        self.timed.update(k for k in keyframes if k is not self.graph.keyframes[-1])  # its next frame is yet to come
 
     def finish(self) -> None:
         """Add the edges that the final geometry suggests, match and vote again, and solve to convergence."""
@@ -107,9 +110,12 @@ class Backend:
                 others = [k for k in graph.segment(keyframe.segment) if k is not keyframe and k not in keyframe.edges]
                 nearby = self.linker.nearby(keyframe, list(filter(self.linker.has_room, others)))
                 self.linker.link([(keyframe, other) for other in nearby[:EXTRA_NEIGHBOURS]], Reach.MEDIUM)
-        for _ in range(2):
+        sigma = math.inf
+        for _ in range(FINAL_ROUNDS):  # poses give velocities, which give better poses
             self.timed.clear()
-            self.solve(12)
+            before, sigma = sigma, self.solve(12)
+            if sigma >= SETTLED * before or (before < math.inf and not graph.camera.readout):
+                break
 
 
 def _around(problem: ba.Problem, state: ba.State) -> ba.Problem:

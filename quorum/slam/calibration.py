@@ -17,7 +17,7 @@ SPREAD = (0.3, 0.03, 0.03, 0.3, 0.3, 0.05)
 PRIOR_SHARE = 0.005
 MAX_FOCAL_RATIO = 4.0
 FIRMNESS = 20.0
-MAX_READOUT = 0.07
+MIN_READOUT, MAX_READOUT = 0.002, 0.07
 TRIAL_ITERATIONS = 5
 
 
@@ -60,7 +60,7 @@ class Calibration:
     def solve(self, adjuster: Adjuster, problem: ba.Problem, state: ba.State, iterations: int) -> ba.Solution:
         """Solve with the supported parts free, then try each of the others."""
         if DISTORTION in self.untried:  # whatever initialisation made of it has to be earned
-            state = replace(state, intrinsics=state.intrinsics * state.intrinsics.new_tensor([1, 1, 1, 1, 0, 0, 1]))
+            state = _without(state, DISTORTION)
         cost = adjuster.solve(problem, state, 0).costs[0]
         best = adjuster.solve(self._freeing(problem, self.free, cost), state, iterations, 3e-4)
         if not self.plausible(best.state):
@@ -76,4 +76,14 @@ class Calibration:
             if trial.costs[-1] + drift < (1 - MIN_GAIN) * best.costs[-1] and self.plausible(trial.state):
                 best, self.free = trial, self.free | part
                 self.untried.remove(part)
+        if READOUT <= self.free and abs(best.state.intrinsics[6]) < MIN_READOUT:  # it only stood in for the lens
+            self.free, self.untried = self.free - READOUT, [*self.untried, READOUT]
+            return replace(best, state=_without(best.state, READOUT))
         return best
+
+
+def _without(state: ba.State, part: frozenset[int]) -> ba.State:
+    """Return `state` with one part of the camera at zero. The two focal lengths are one parameter."""
+    return replace(
+        state, intrinsics=state.intrinsics * state.intrinsics.new_tensor([n - 1 not in part for n in range(7)])
+    )

@@ -92,8 +92,11 @@ class Consensus:
         return upset
 
     def vote(self, keyframes: Sequence[Keyframe]) -> None:
-        """Judge the cells of `keyframes` by all the views that they are matched with."""
-        voters = [keyframe for keyframe in keyframes if keyframe.edges]
+        """Judge the cells of `keyframes` by all the views that they are matched with.
+
+        Until a segment has parallax its edges are few, and initialisation judges by the frames between them.
+        """
+        voters = [keyframe for keyframe in keyframes if keyframe.edges and keyframe.segment in self.graph.solid]
         for start in range(0, len(voters), KEYFRAMES_AT_ONCE):
             group = voters[start : start + KEYFRAMES_AT_ONCE]
             counts = [len(keyframe.edges) for keyframe in group]

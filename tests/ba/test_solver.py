@@ -62,12 +62,19 @@ def test_pose_only_mode_moves_nothing_else_and_alpha_rejects_outliers(scene):
     assert errors[-2.0] < 1e-3 < 1e-2 < errors[2.0]
 
 
-def test_a_step_that_raises_the_cost_is_rejected(scene):
-    problem, truth, _ = scene(embedding=False, dtype=torch.float32)
-    far = truth.moved(0.6 * torch.randn(5, 6, generator=torch.Generator().manual_seed(1)).double(), None)
-    solution = solve(replace(problem, alpha=2.0), far, 12, tolerance=0, damping=1e-7)
-    assert 2 < len(solution.costs) < 13
+def test_a_step_that_raises_the_cost_is_rejected_and_damped(scene, monkeypatch):
+    problem, _, start = scene(embedding=False, dtype=torch.float32)
+    honest, dampings = Schur.step, []
+
+    def uphill_at_first(self, state, linearisation, damping):
+        dampings.append(damping)
+        return [part * (-1 if len(dampings) == 1 else 1) for part in honest(self, state, linearisation, damping)]
+
+    monkeypatch.setattr(Schur, "step", uphill_at_first)
+    solution = solve(problem, start, 3, tolerance=0)
+    assert len(solution.costs) == 3
     assert (np.diff(solution.costs) < 0).all()
+    assert dampings[1] > 10 * dampings[0]
 
 
 @pytest.mark.parametrize("fault", ["blank", "nan"])

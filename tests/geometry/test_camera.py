@@ -31,6 +31,10 @@ def test_rays_return_to_their_pixels_even_in_the_corners():
     torch.testing.assert_close(WIDE.project(WIDE.rays()), pixel_grid(480, 752), atol=1e-3, rtol=0)
 
 
+def test_a_lens_that_folds_over_still_gives_finite_rays():
+    assert replace(WIDE.resized(47, 30), k1=-0.6, k2=0.0).rays().isfinite().all()
+
+
 @given(st.integers(8, 4000), st.integers(8, 4000))
 def test_resizing_keeps_what_the_edges_of_the_image_see(width, height):
     def corners(camera):

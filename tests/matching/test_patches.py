@@ -134,8 +134,8 @@ def test_every_build_agrees_with_the_portable_one(kernel_device, image, monkeypa
     monkeypatch.setattr(loader, "backend_name", lambda _: "cpu")
     loader.library.cache_clear()
     portable = match("cpu", image, target, Reach.FAR)
-    assert CELL * (ours.position - portable.position).abs().quantile(0.98) < 0.05
-    assert (ours.information - portable.information).abs().quantile(0.98) < 0.03
+    assert CELL * (ours.position - portable.position).abs().quantile(0.98) < 1e-3
+    assert (ours.information - portable.information).abs().quantile(0.98) < 1e-3
 
 
 def test_a_guess_of_another_size_is_refused(image):

@@ -32,6 +32,10 @@ def handheld(times):
     return waves(times, [0.4, 0.15, 0.3], [2.2, 4.0, 1.5]), waves(times, [0.1, -0.2, 0.08], [4.5, 3.0, 3.5])
 
 
+def shaky(times):
+    return handheld(times)[0], waves(times, [0.08, -0.12, 0.06], [11.0, 8.0, 9.0])
+
+
 def sweeping(times):
     """Turn with the travel, so that a short clip has several keyframes."""
     return handheld(times)[0], waves(times, [0.1, 0.2, 0.08], [4.5, 3.0, 3.5])
@@ -165,6 +169,7 @@ def test_estimates_the_distortion_of_a_wide_lens(film):
     assert_follows(run, clip, 0.3)
     assert run.camera.fx == pytest.approx(camera.fx, rel=0.02)
     assert (run.camera.k1, run.camera.k2) == pytest.approx((camera.k1, camera.k2), abs=0.03)
+    assert run.camera.readout == 0
 
 
 @pytest.mark.parametrize(("size", "readout"), [((320, 240), 0.025), ((240, 320), -0.025)], ids=["wide", "portrait"])
@@ -337,3 +342,8 @@ def test_tsukuba_is_tracked_to_a_quarter_of_a_centimetre(test_data):
     result = score_trajectory((times[run.frames], run.poses), read_trajectory(folder / "groundtruth.txt"), times)
     assert (result.tracked, run.report.segments) == (1, 1)
     assert result.ate_cm < 0.25
+
+
+def test_a_shaky_portrait_clip_with_a_rolling_shutter(film):
+    clip = film(replace(Camera.centred(240, 320, 310.0), readout=-0.025), shaky, 30)
+    assert_follows(solve(clip.images), clip, 0.5)
