@@ -70,8 +70,8 @@ struct Terms {
 
 // One row of the Jacobian: [relative pose 6, camera 6, disparity]. `gradient` is that row's d / d(point).
 template <bool CAMERA>
-DEVICE void chain(const Scene& s, const Lens& lens, const Motion& m, const Transfer& t, int64_t first,
-                  Real target_time, const Vec& gradient, Real* row) {
+DEVICE void chain(const Scene& s, const Lens& lens, const Motion& m, const Transfer& t, int64_t first, Real target_time,
+                  const Vec& gradient, Real* row) {
   const int64_t cells = s.height * s.width, left = cells - first;
   const Real source_delay = lens.readout * t.time, target_delay = lens.readout * target_time;
   const Vec in_target = gradient - cross(gradient, vec(m.target_velocity + 3)) * target_delay;

@@ -9,11 +9,11 @@
 constexpr int CORNER_PLANES = 13;
 
 struct Corners {
-  const float* field;       // (frames, rows, columns, channels) unit tokens
-  const int64_t* source;    // (edges)
-  const int64_t* target;    // (edges)
-  const float* positions;   // (edges, 2, cells) in the target's cells
-  float* out;               // (edges, CORNER_PLANES, cells)
+  const float* field;      // (frames, rows, columns, channels) unit tokens
+  const int64_t* source;   // (edges)
+  const int64_t* target;   // (edges)
+  const float* positions;  // (edges, 2, cells) in the target's cells
+  float* out;              // (edges, CORNER_PLANES, cells)
   int64_t height, width, edges, rows, columns, channels;
 };
 

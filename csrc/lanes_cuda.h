@@ -9,7 +9,7 @@ constexpr int WARPS = 4;
 #define DEVICE static __device__ __forceinline__
 #define MEMBER __device__ __forceinline__
 #define UNROLL _Pragma("unroll")
-#define SCRATCH(type, name, count)           \
+#define SCRATCH(type, name, count)            \
   __shared__ type name##_block[WARPS][count]; \
   type* name = name##_block[threadIdx.y]
 #define FOR_SHARED(index, count) for (int index = threadIdx.x; index < (count); index += LANES)

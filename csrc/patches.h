@@ -10,8 +10,8 @@ constexpr float HALF = 0.5f * (SIDE - 1);
 constexpr int INNER = SIDE * (SIDE - 2), VECTORS = INNER / LANES;
 constexpr int MATCH_PLANES = 6;  // offset from the guess in cells (x, y), information (xx, xy, yy), correlation
 constexpr int ALIGN_STEPS = 5;
-constexpr float SETTLED = 0.08f;  // pixels; a smaller step is taken, and ends the descent
-constexpr float CONVINCING = 0.97f;  // a start that correlates this well needs no rival
+constexpr float SETTLED = 0.08f;          // pixels; a smaller step is taken, and ends the descent
+constexpr float CONVINCING = 0.97f;       // a start that correlates this well needs no rival
 constexpr float INDEPENDENT_PIXELS = 20;  // noise in a patch is correlated by smoothing and compression
 constexpr float NOISE_GRADIENT = 0.12f;   // gradient energy of that noise, per unit variance
 constexpr float GREY_NOISE = 0.5f;        // variance, in grey levels, that even a perfect match is assumed to hide
@@ -57,7 +57,8 @@ DEVICE Point derivative(const Align& a, const float* guess, Point at, Point cent
   const Point ahead = interpolate(a, guess, at + step) - centre, behind = centre - interpolate(a, guess, at - step);
   const Point low = {bound(at.x - 4 * step.x, 0, a.width), bound(at.y - 4 * step.y, 0, a.height)};
   const Point high = {bound(at.x + 4 * step.x, 0, a.width), bound(at.y + 4 * step.y, 0, a.height)};
-  const Point wide = (interpolate(a, guess, high) - interpolate(a, guess, low)) * (1 / (high.x - low.x + high.y - low.y));
+  const Point wide =
+      (interpolate(a, guess, high) - interpolate(a, guess, low)) * (1 / (high.x - low.x + high.y - low.y));
   return {bound(median(ahead.x / length, behind.x / length, wide.x), wide.x - 0.25f, wide.x + 0.25f),
           bound(median(ahead.y / length, behind.y / length, wide.y), wide.y - 0.25f, wide.y + 0.25f)};
 }
@@ -68,9 +69,13 @@ struct Image {
   float right, bottom;
   MEMBER Image(const Align& a, int64_t frame)
       : origin(a.images + frame * a.bytes + a.level_start + BORDER * (a.level_width + 2 * BORDER + 1)),
-        stride(a.level_width + 2 * BORDER), right(a.level_width - 1), bottom(a.level_height - 1) {}
+        stride(a.level_width + 2 * BORDER),
+        right(a.level_width - 1),
+        bottom(a.level_height - 1) {}
   MEMBER bool holds(Point p) const { return p.x >= 0 && p.y >= 0 && p.x <= right && p.y <= bottom; }
-  MEMBER Mask holds(Real x, Real y) const { return (x >= 0.5f) & (y >= 0.5f) & (x <= right - 0.5f) & (y <= bottom - 0.5f); }
+  MEMBER Mask holds(Real x, Real y) const {
+    return (x >= 0.5f) & (y >= 0.5f) & (x <= right - 0.5f) & (y <= bottom - 0.5f);
+  }
   MEMBER Real sample(Real x, Real y) const {
     x = clamp(x, 0, right), y = clamp(y, 0, bottom);
     const Whole column = truncate(x), row = truncate(y), offset = row * stride + column;
@@ -118,7 +123,8 @@ struct Template {
       const uint8_t* corner = source.origin + int(centre.y - HALF) * source.stride + int(centre.x - HALF);
       UNROLL for (int first = 0; first < SIDE * SIDE; first += LANES) {
         patch_offsets(first, dx, dy);
-        store(pixels + first, source.sample_near(corner, first, (ax.x - 1) * dx + ay.x * dy, ax.y * dx + (ay.y - 1) * dy));
+        store(pixels + first,
+              source.sample_near(corner, first, (ax.x - 1) * dx + ay.x * dy, ax.y * dx + (ay.y - 1) * dy));
       }
     } else {
       for (int first = 0; first < SIDE * SIDE; first += LANES) {
@@ -134,7 +140,8 @@ struct Template {
       patch_offsets(SIDE + k * LANES, dx, dy);
       const Mask inside = source.holds(centre.x + ax.x * dx + ay.x * dy, centre.y + ax.y * dx + ay.y * dy) &
                           target.holds(landing.x + dx, landing.y + dy);
-      const Real w = window[k] = only(inside, (1 - dx * dx * (1 / (HALF * HALF))) * (1 - dy * dy * (1 / (HALF * HALF))));
+      const Real w = window[k] =
+          only(inside, (1 - dx * dx * (1 / (HALF * HALF))) * (1 - dy * dy * (1 / (HALF * HALF))));
       const Real t = value[k] = load(p) - pivot;
       const Real x = gx[k] = 0.5f * (load(p + 1) - load(p - 1)), y = gy[k] = 0.5f * (load(p + SIDE) - load(p - SIDE));
       const Real wt = w * t, wx = w * x, wy = w * y;
@@ -170,7 +177,8 @@ struct Template {
     UNROLL for (int k = 0; k < VECTORS; ++k) {
       const int first = k * LANES;
       const Real i = w00 * load_patch(corner, stride, first) - mean + w01 * load_patch(corner + 1, stride, first) +
-                     w10 * load_patch(corner + stride, stride, first) + w11 * load_patch(corner + stride + 1, stride, first);
+                     w10 * load_patch(corner + stride, stride, first) +
+                     w11 * load_patch(corner + stride + 1, stride, first);
       const Real wi = window[k] * i;
       s[0] += wi, s[1] += wi * i, s[2] += value[k] * i, s[3] += gx[k] * i, s[4] += gy[k] * i;
     }
@@ -196,7 +204,8 @@ struct Best {
     const float damping = 0.02f * (patch.xx + patch.yy) + 1e-4f, xx = patch.xx + damping, yy = patch.yy + damping;
     const float inverse = 1 / (xx * yy - patch.xy * patch.xy);
     for (int step = 0; step < ALIGN_STEPS && fit.correlation > -1; ++step) {
-      const Point move = Point{yy * fit.pull.x - patch.xy * fit.pull.y, xx * fit.pull.y - patch.xy * fit.pull.x} * inverse;
+      const Point move =
+          Point{yy * fit.pull.x - patch.xy * fit.pull.y, xx * fit.pull.y - patch.xy * fit.pull.x} * inverse;
       const float squared = move.squared();
       at = at - move * (squared > 2.25f ? 1.5f / sqrtf(squared) : 1);
       if (squared < SETTLED * SETTLED) break;
@@ -215,7 +224,8 @@ DEVICE void information(const Align& a, const Template& patch, float correlation
   const float spurious = NOISE_GRADIENT * (1 - correlation) + 0.01f * middle;
   const float strong = bound(middle + radius - spurious, 0, 1e6f), weak = bound(middle - radius - spurious, 0, 1e6f);
   const float high = strong / (strong + limit), low = weak / (weak + limit), spread = 0.5f * (high - low) / radius;
-  out[0] = 0.5f * (high + low) + spread * half, out[1] = spread * patch.xy, out[2] = 0.5f * (high + low) - spread * half;
+  out[0] = 0.5f * (high + low) + spread * half, out[1] = spread * patch.xy,
+  out[2] = 0.5f * (high + low) - spread * half;
 }
 
 DEVICE void align_node(const Align& a, int64_t edge, int row, int column, float* result) {
@@ -262,7 +272,8 @@ DEVICE void align_node(const Align& a, int64_t edge, int row, int column, float*
     }
     const Point centre = best.at;
     for (int y = -a.search; y <= a.search; ++y) {
-      for (int x = -a.search; x <= a.search; ++x) best.consider(patch, target, centre + Point{1.5f * x, 1.5f * y}, 0.02f);
+      for (int x = -a.search; x <= a.search; ++x)
+        best.consider(patch, target, centre + Point{1.5f * x, 1.5f * y}, 0.02f);
     }
     best.descend(patch, target);
     result[5] = best.fit.correlation;

@@ -9,7 +9,7 @@ constexpr float MIN_RADIAL_SLOPE = 0.05f;
 constexpr float MAX_SQUARED_RADIUS = 16;
 constexpr int UNDISTORT_STEPS = 8;
 constexpr float MAX_GAIN = 2.5f;  // beyond the fold of a lens polynomial there is no ray, but the answer stays finite
-constexpr int RAY_PLANES = 13;  // x, y, row time, and d(x, y) / d(log focal, cx, cy, k1, k2)
+constexpr int RAY_PLANES = 13;    // x, y, row time, and d(x, y) / d(log focal, cx, cy, k1, k2)
 
 // The arguments that every geometric kernel starts with.
 struct Scene {
@@ -40,13 +40,21 @@ struct Lens {
   float fx, fy, cx, cy, k1, k2, readout, lines;
   bool portrait;
   MEMBER explicit Lens(const Scene& s)
-      : fx(s.intrinsics[0]), fy(s.intrinsics[1]), cx(s.intrinsics[2]), cy(s.intrinsics[3]),
-        k1(s.intrinsics[4]), k2(s.intrinsics[5]), readout(s.intrinsics[6]),
-        lines(s.height > s.width ? s.width : s.height), portrait(s.height > s.width) {}
+      : fx(s.intrinsics[0]),
+        fy(s.intrinsics[1]),
+        cx(s.intrinsics[2]),
+        cy(s.intrinsics[3]),
+        k1(s.intrinsics[4]),
+        k2(s.intrinsics[5]),
+        readout(s.intrinsics[6]),
+        lines(s.height > s.width ? s.width : s.height),
+        portrait(s.height > s.width) {}
   MEMBER Real factor(Real r2) const { return 1 + r2 * (k1 + k2 * r2); }
   MEMBER Real slope(Real r2) const { return k1 + 2 * k2 * r2; }
   // When a cell is exposed, as a share of the readout time from the middle. Sensors sweep their shorter side.
-  MEMBER Real exposed(Real x, Real y) const { return clamp(((portrait ? x : y) + 0.5f) * (1 / lines) - 0.5f, -0.5f, 0.5f); }
+  MEMBER Real exposed(Real x, Real y) const {
+    return clamp(((portrait ? x : y) + 0.5f) * (1 / lines) - 0.5f, -0.5f, 0.5f);
+  }
 };
 
 // T_target_source and both cameras' velocities.
@@ -57,7 +65,8 @@ struct Motion {
     UNROLL for (int r = 0; r < 3; ++r) {
       double shift = to[4 * r + 3];
       UNROLL for (int c = 0; c < 3; ++c) {
-        const double entry = to[4 * r] * from[4 * c] + to[4 * r + 1] * from[4 * c + 1] + to[4 * r + 2] * from[4 * c + 2];
+        const double entry =
+            to[4 * r] * from[4 * c] + to[4 * r + 1] * from[4 * c + 1] + to[4 * r + 2] * from[4 * c + 2];
         R[3 * r + c] = entry;
         shift -= entry * from[4 * c + 3];
       }
@@ -107,12 +116,19 @@ DEVICE void cast_rays(const Scene& s, int64_t item) {
   const Real x = gain * xd, y = gain * yd, r2 = x * x + y * y;
   // The inverse of the distortion's Jacobian is gain · (I - bend · x xᵀ), and 1 / steepness along x.
   const Real bend = 2 * lens.slope(r2) / steepness, gx = -gain / lens.fx, gy = -gain / lens.fy, along = -1 / steepness;
-  const Real planes[RAY_PLANES] = {x, y, lens.exposed(column, row),
-                                   along * xd, along * yd,
-                                   gx * (1 - bend * x * x), -gx * bend * x * y,
-                                   -gy * bend * x * y, gy * (1 - bend * y * y),
-                                   along * r2 * x, along * r2 * y,
-                                   along * r2 * r2 * x, along * r2 * r2 * y};
+  const Real planes[RAY_PLANES] = {x,
+                                   y,
+                                   lens.exposed(column, row),
+                                   along * xd,
+                                   along * yd,
+                                   gx * (1 - bend * x * x),
+                                   -gx * bend * x * y,
+                                   -gy * bend * x * y,
+                                   gy * (1 - bend * y * y),
+                                   along * r2 * x,
+                                   along * r2 * y,
+                                   along * r2 * r2 * x,
+                                   along * r2 * r2 * y};
   UNROLL for (int p = 0; p < RAY_PLANES; ++p) store(s.rays + p * cells + first, planes[p], cells - first);
 }
 

@@ -14,7 +14,7 @@ from quorum.slam.hypotheses import necker_twin
 from quorum.slam.linking import Linker
 from quorum.slam.trajectory import Trajectory
 
-WIDENINGS = (12, 3, 1)
+WIDENINGS = (12, 3, 1)  # of the kernel's scale
 YOUNG = 12  # keyframes up to which the depth-reversed solution is tried
 CLEARLY_BETTER = 0.9
 TWIN_FIRMNESS = 0.05  # of initialisation's prior on the lens, as the baseline is longer now

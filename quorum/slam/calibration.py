@@ -16,7 +16,7 @@ MIN_GAIN = 0.01  # the share of the cost that a part must remove
 SPREAD = (0.3, 0.03, 0.03, 0.3, 0.3, 0.05)
 PRIOR_SHARE = 0.005
 MAX_FOCAL_RATIO = 4.0
-FIRMNESS = 20.0
+FIRMNESS = 20.0  # the cost per match that stands in for the real one while the baseline is short
 MIN_READOUT, MAX_READOUT = 0.002, 0.07
 TRIAL_ITERATIONS = 5
 
@@ -76,7 +76,7 @@ class Calibration:
             if trial.costs[-1] + drift < (1 - MIN_GAIN) * best.costs[-1] and self.plausible(trial.state):
                 best, self.free = trial, self.free | part
                 self.untried.remove(part)
-        if READOUT <= self.free and abs(best.state.intrinsics[6]) < MIN_READOUT:  # it only stood in for the lens
+        if self.free >= READOUT and abs(best.state.intrinsics[6]) < MIN_READOUT:  # it only stood in for the lens
             self.free, self.untried = self.free - READOUT, [*self.untried, READOUT]
             return replace(best, state=_without(best.state, READOUT))
         return best

@@ -24,7 +24,8 @@ VOTES = 12.0  # per unit of stability above or below UNDECIDED
 MOST_FOR = 3.5  # agreement proves less than disagreement: a mover may be pausing, or sliding along the epipolar line
 UNDECIDED = 0.5
 
-HARMLESS, CAUTION = 0.25, 9.0  # doubt above the first divides the weight by e to this power
+HARMLESS = 0.25  # the doubt that a blank wall can attract
+CAUTION = 9.0  # what each unit of further doubt takes off the log of a cell's weight
 FORGETTING = 0.8  # what remains of doubt in the next keyframe
 MIN_VOTE_SIGMA = 0.015  # cells; patches across a depth edge are this far off even in a flawless image
 FAINT, SHARP = 0.15, 0.45  # confidences; a faint match may have been borrowed from a mover beside the cell
@@ -83,10 +84,8 @@ class Consensus:
         for keyframe in self.graph.keyframes:
             suspicion = memory.suspicion(self.semantics.tokens(keyframe.frame), coefficients)
             keyframe.prior = torch.minimum(keyframe.prior, UNKNOWN - CARRIED * suspicion)
-            keyframe.doubt, before = (
-                torch.maximum(keyframe.doubt, suspicion),
-                (keyframe.weight * keyframe.support).sum(),
-            )
+            keyframe.doubt = torch.maximum(keyframe.doubt, suspicion)
+            before = (keyframe.weight * keyframe.support).sum()
             weigh(keyframe)
             upset |= bool((keyframe.weight * keyframe.support).sum() < (1 - UPSET) * before)
         return upset
@@ -134,9 +133,8 @@ class Consensus:
         squared = matches.squared_error(predicted)
         sigma = residuals.deviation(matches, squared, weight).nan_to_num(0)
         sigma = sigma.clamp(0.5 * self.graph.sigma, 3 * self.graph.sigma).clamp(min=MIN_VOTE_SIGMA)
-        return residuals.agreement(squared, sigma[:, None, None]), (
-            (matches.confidence - FAINT) / (SHARP - FAINT)
-        ).clamp(0, 1)
+        say = ((matches.confidence - FAINT) / (SHARP - FAINT)).clamp(0, 1)
+        return residuals.agreement(squared, sigma[:, None, None]), say
 
     def judge(self, keyframe: Keyframe, agreement: Tensor, say: Tensor) -> None:
         """Set a keyframe's stability from the ballots (views, h, w) of its cells."""

@@ -182,11 +182,11 @@ class Slam:
         """Relocalise a lost frame, or else start a new segment with it where the last one ended."""
         if float(residuals.say(self.frontend.texture(shot)).mean()) < MIN_TEXTURE:
             return
-        previous = self.references[0] if self.references else None
         if self.last in self.anchors:
             shot.pose = self.anchors[self.last].pose
         shot.velocity = torch.zeros_like(shot.velocity)
         self._end_segment(replaced=True)
+        previous = self.references[0] if self.references else None
         with self.stopwatch("field"):
             keyframe = self.frontend.create(shot, image, next(self.segment_ids), previous)
         self.last = shot.frame

@@ -18,18 +18,17 @@ from quorum.slam.graph import Batch, Graph, Keyframe, Shot
 ROUNDS, ITERATIONS = 4, 3
 SETTLED = 0.7  # rounds end once the residuals shrink by less than this factor
 REMATCH_SHIFT = 1.5  # cells that the fit may move from the guess before the matches are redone
-# Support is in cells. A share of the expected support is enough, as long as it is not next to nothing.
+# A modest share of the expected support is enough, as long as it is not next to nothing.
 MIN_SUPPORT = 0.008
 GOOD_SHARE, MIN_SHARE = 0.4, 0.12
 
 
 class Fit(NamedTuple):
-    """A frame's pose, and how well its first reference bears it out."""
+    """A frame's pose, how well its best reference bears it out, and how far it is from the first."""
 
     pose: Tensor
     support: float  # the share of all cells that are stable, matched and in agreement
     share: float  # the same as a share of those that should have been
-    sigma: float
     flow: float  # the mean in cells
     overlap: float  # the share of the reference's stable texture that is in view
     shift: float  # the mean distance in cells from the guess
@@ -94,29 +93,38 @@ class Tracker:
         else:
             squared = matches.squared_error(predicted)
 
-        (height, width), weight = stable.shape[1:], residuals.trust(stable)
+        return self._assess(references, state, matches, guess, predicted, squared, sigma)
+
+    def _assess(
+        self,
+        references: Sequence[Keyframe],
+        state: ba.State,
+        matches: Matches,
+        guess: Tensor,
+        predicted: Tensor,
+        squared: Tensor,
+        sigma: float,
+    ) -> Fit:
+        """Measure a solved frame against its references. Whatever stands still counts here, however doubted."""
+        graph, (height, width) = self.graph, guess.shape[2:]
+        weight = residuals.trust(torch.stack([k.stability for k in references]))
         # Without depth, parallax is no disagreement.
-        tolerance = min(max(sigma, graph.sigma), 3 * graph.sigma) if solid else 1.0
+        tolerance = min(max(sigma, graph.sigma), 3 * graph.sigma) if references[0].segment in graph.solid else 1.0
         found = residuals.say(matches.confidence) * residuals.agreement(squared, tolerance) * weight
         textured = torch.stack([residuals.say(0.5 * k.texture) for k in references]) * weight
         visible = inside(predicted, height, width)
-        moved = predicted[:, :2] - torch.stack(
-            [pixel_grid(height, width, guess.device).movedim(-1, 0).expand_as(guess), guess]
-        )
-        flow, shift = moved.square().sum(2).sqrt().clamp(max=width) * weight * visible
-        means = (
-            torch.stack([found, textured * visible, textured, flow, shift, weight * visible]).mean((2, 3)).cpu() + 1e-9
-        )
-        support, expected, texture, flows, shifts, mass = means
+        cells = pixel_grid(height, width, guess.device).movedim(-1, 0).expand_as(guess)
+        distances = (predicted[:, :2] - torch.stack([cells, guess])).square().sum(2).sqrt().clamp(max=width)
+        planes = torch.stack([found, textured * visible, textured, *(distances * weight * visible), weight * visible])
+        support, expected, texture, flow, shift, mass = planes.mean((2, 3)).cpu() + 1e-9
         return Fit(
             state.poses[-1],
-            float(support.max()),
-            float((support / (expected + 1e-3)).max()),
-            sigma,
-            float(flows[0] / mass[0]),
-            float(expected[0] / texture[0]),
-            float(shifts[0] / mass[0]),
-            matches,
-            predicted,
-            state.disparity,
+            support=float(support.max()),
+            share=float((support / (expected + 1e-3)).max()),
+            flow=float(flow[0] / mass[0]),
+            overlap=float(expected[0] / texture[0]),
+            shift=float(shift[0] / mass[0]),
+            matches=matches,
+            predicted=predicted,
+            disparity=state.disparity,
         )

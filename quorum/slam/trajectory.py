@@ -171,10 +171,8 @@ class Trajectory:
         source = batch.source.to(predicted.device)
         stable = torch.stack([k.stability for k in batch.keyframes])
         known = torch.stack([k.certainty * k.support.clamp(max=1) + 0.01 for k in batch.keyframes])
-        weight, alpha = (
-            (torch.stack([k.weight for k in batch.keyframes]) * known)[source],
-            self.adjuster.alpha(stable)[source],
-        )
+        weight = (torch.stack([k.weight for k in batch.keyframes]) * known)[source]
+        alpha = self.adjuster.alpha(stable)[source]
         for _ in range(ROUNDS):
             # Frames are independent, so each edge gets its own scale, through the information.
             sigma = residuals.deviation(matches, matches.squared_error(predicted), weight).nan_to_num(1.0)
@@ -200,12 +198,9 @@ class Trajectory:
                 state = replace(state, velocities=torch.stack(velocities))
             predicted = batch.reproject(state)
 
-        agreeing = residuals.agreement(matches.squared_error(predicted), 2 * graph.sigma) * residuals.say(
-            matches.confidence
-        )
-        support = torch.zeros(len(frames)).scatter_reduce_(
-            0, batch.target - fixed, (agreeing * (residuals.trust(stable) * known)[source]).mean((1, 2)).cpu(), "amax"
-        )
+        agreement = residuals.agreement(matches.squared_error(predicted), 2 * graph.sigma)
+        agreeing = agreement * residuals.say(matches.confidence) * (residuals.trust(stable) * known)[source]
+        support = torch.zeros(len(frames)).scatter_reduce_(0, batch.target - fixed, agreeing.mean((1, 2)).cpu(), "amax")
         blocks = solution.linearisation.blocks[:, 6:12, 6:12].cpu()
         curvature = blocks.new_zeros(len(frames), 6, 6).index_add_(0, batch.target - fixed, blocks) * INDEPENDENT
         return dict(zip(frames, map(Evidence, support.tolist(), curvature), strict=True))

@@ -347,3 +347,17 @@ def test_tsukuba_is_tracked_to_a_quarter_of_a_centimetre(test_data):
 def test_a_shaky_portrait_clip_with_a_rolling_shutter(film):
     clip = film(replace(Camera.centred(240, 320, 310.0), readout=-0.025), shaky, 30)
     assert_follows(solve(clip.images), clip, 0.5)
+
+
+def test_a_run_of_unrelated_frames_leaves_nothing_behind(film, stroll, fake_models):
+    junk = [film(SMALL, still, 1, seed=seed).images[0] for seed in range(1, 25)]
+    run = solve(junk + stroll.images, "default")
+    assert run.frames.tolist() == list(range(len(junk), len(junk) + len(stroll.images)))
+    assert run.report.segments == 1
+
+
+def test_a_cut_back_to_a_known_place_stays_sharp(walk):
+    run = solve(walk.images + walk.images[6:16])
+    assert (run.report.tracked, run.report.segments) == (46, 1)
+    step = np.linalg.norm(run.poses[7, :3, 3] - run.poses[6, :3, 3])
+    np.testing.assert_allclose(run.poses[36:, :3, 3], run.poses[6:16, :3, 3], atol=0.2 * step)
