@@ -109,10 +109,15 @@ class Trajectory:
         if not evidence:
             return
         usual = float(np.median([item.support for item in evidence.values()]))
-        weak = [frame for frame, item in evidence.items() if item.support < WEAK * usual]
+        weak = {frame: self.anchors[frame] for frame, item in evidence.items() if item.support < WEAK * usual}
         lost = self._bridge_gaps()
-        self._smooth({frame: item for frame, item in evidence.items() if item.support >= WEAK * usual}, weak + lost)
-        evidence |= self.refine(sorted(weak + lost), RETRY_REFERENCES, Reach.FAR)
+        self._smooth({frame: item for frame, item in evidence.items() if frame not in weak}, [*weak, *lost])
+        for frame, retry in self.refine(sorted([*weak, *lost]), RETRY_REFERENCES, Reach.FAR).items():
+            # Across a long weak stretch the neighbours' guess can be far worse than the frame's own.
+            if frame in weak and retry.support < evidence[frame].support:
+                self.anchors[frame] = weak[frame]
+            else:
+                evidence[frame] = retry
         for frame in lost:
             if frame not in evidence or evidence[frame].support < MIN_SUPPORT:
                 del self.anchors[frame]
