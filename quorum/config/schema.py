@@ -3,13 +3,10 @@
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
-
-class Section(BaseModel):
-    """Settings that cannot be changed or misspelt."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+from quorum.config.section import Section
+from quorum.config.stack import StackConfig
 
 
 class CameraConfig(Section):
@@ -59,3 +56,4 @@ class Config(Section):
     tracking: TrackingConfig = TrackingConfig()
     kernel: KernelConfig = KernelConfig()
     field: FieldConfig = FieldConfig()
+    stack: StackConfig = StackConfig()

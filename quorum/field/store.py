@@ -19,8 +19,8 @@ class Field:
     and a refit costs the same however long the video is.
     """
 
-    def __init__(self, dimensions: int = 256) -> None:
-        self.dimensions = dimensions
+    def __init__(self, dimensions: int = 256, language_model: str = "") -> None:
+        self.dimensions, self.language_model = dimensions, language_model
         self._moments: Moments | None = None
         self._language_size = 0
         self._bases: list[Basis] = []

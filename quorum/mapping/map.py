@@ -1,7 +1,7 @@
 """The map that users hold."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -12,17 +12,21 @@ from quorum.errors import QuorumError
 from quorum.field.pca import AffineMap
 from quorum.field.store import Field
 from quorum.geometry import Camera
+from quorum.geometry.similarity import Similarity
 from quorum.geometry.view import DepthView
 from quorum.mapping import search, storage
+from quorum.mapping.frame import Ground, Scale
+from quorum.mapping.grouping import group
+from quorum.mapping.objects import MapObject
+from quorum.mapping.pictures import Pictures
 from quorum.mapping.surface import dense_cloud
 from quorum.mapping.views import PackedViews
 from quorum.mapping.voxels import Voxels, fuse
-from quorum.models import LANGUAGE_MODEL
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Map:
-    """Keyframes and the voxels fused from them, on the CPU, in the trajectory's frame and units."""
+    """Keyframes, the voxels fused from them and the objects among those; on the CPU, in the trajectory's frame."""
 
     camera: Camera  # at the size of the source
     views: PackedViews
@@ -30,6 +34,12 @@ class Map:
     voxel_size: float
     decoder: AffineMap  # from voxel codes to the encoder's language space; empty without a field
     encoder: str | None  # the model whose text embeddings the codes answer to
+    members: Tensor  # (n,) int64: the id of each voxel's object, or 0
+    objects: tuple[MapObject, ...] = ()
+    masks: Pictures = field(default_factory=Pictures.pack)  # per input frame: 255 times the probability of moving
+    scale: Scale = field(default_factory=Scale)
+    ground: Ground | None = None
+    visits: int = 1
 
     @cached_property
     def centres(self) -> Tensor:
@@ -52,45 +62,53 @@ class Map:
 
     def relevance(self, text: str) -> Tensor:
         """Return how well each voxel matches the text, (n,) in (0, 1). Over 0.5 is a match."""
+        self._check_searchable()
+        return search.voxel_relevance(self, text)
+
+    def query(self, text: str, limit: int = 10) -> list[tuple[MapObject, float]]:
+        """Return up to `limit` objects that match the text, best first, and none if it is not in the map."""
+        self._check_searchable()
+        return search.find_objects(self, text)[:limit]
+
+    def _check_searchable(self) -> None:
         if not self.searchable:
             raise QuorumError("This map has no embeddings to search: run again without `--config geometry`.")
-        if self.encoder != LANGUAGE_MODEL:
-            raise QuorumError(f"This map was embedded with {self.encoder}, and queries use {LANGUAGE_MODEL}.")
-        return search.relevance(self.voxels.codes, self.decoder, *search.embed(text))
 
-    def query(self, text: str, limit: int = 10) -> list[search.Hit]:
-        """Return up to `limit` places that match the text, best first, and none if it is not in the map."""
-        if limit < 1:
-            raise QuorumError(f"The limit on results must be at least 1, not {limit}.")
-        scores = self.relevance(text)
-        return search.find_hits(text.strip(), scores, self.centres, self.voxels.sightings, self.voxel_size)[:limit]
+    def transformed(self, change: Similarity) -> "Map":
+        """Return the same map in another world frame."""
+        return replace(
+            self,
+            views=self.views.transformed(change),
+            voxels=replace(self.voxels, positions=change.scale * self.voxels.positions),
+            voxel_size=change.scale * self.voxel_size,
+            objects=tuple(thing.transformed(change) for thing in self.objects),
+            ground=self.ground and self.ground.transformed(change),
+        )
+
+    def keeping(self, voxels: Tensor) -> "Map":
+        """Return the map with only the voxels that a mask (n,) selects."""
+        kept = Voxels(**{name: values[voxels] for name, values in vars(self.voxels).items()})
+        return replace(self, voxels=kept, members=self.members[voxels])
 
     def save(self, path: Path | str) -> None:
         """Write the map as one safetensors file."""
-        groups = {"views": vars(self.views), "voxels": vars(self.voxels), "decoder": vars(self.decoder)}
-        properties = {"camera": asdict(self.camera), "voxel_size": self.voxel_size, "encoder": self.encoder}
-        storage.write(Path(path), groups, properties)
+        storage.write(Path(path), self)
 
     @classmethod
     def load(cls, path: Path | str) -> "Map":
-        """Read a map that `save` wrote."""
-        groups, properties = storage.read(Path(path))
-        try:
-            camera, size, encoder = Camera(**properties["camera"]), properties["voxel_size"], properties["encoder"]
-        except (KeyError, TypeError) as error:
-            raise QuorumError(f"{path} is damaged: its properties are incomplete.") from error
-        views, voxels = PackedViews(**groups["views"]), Voxels(**groups["voxels"])
-        return cls(camera, views, voxels, size, AffineMap(**groups["decoder"]), encoder)
+        """Read a map that `save` wrote, in this or an earlier release."""
+        fields, version = storage.read(Path(path))
+        world = cls(**fields)
+        return group(world, None, None, None) if version == 1 else world  # which had voxels, but no objects
 
 
 def build_map(views: Sequence[DepthView], camera: Camera, field: Field | None, max_voxels: int = 300_000) -> Map:
-    """Fuse solved keyframes into a map, which without a field has colours only. `camera` is at source size."""
-    if field is not None and not field.version:  # no keyframe ever reached it
-        field = None
+    """Fuse solved keyframes into a map with no objects yet. Without a field it has colours only."""
     packed = PackedViews.pack(views)
     voxels, voxel_size = fuse(packed, camera, field, max_voxels)
+    members = torch.zeros_like(voxels.anchors)
     if field is None:
-        return Map(camera, packed, voxels, voxel_size, AffineMap(torch.empty(0, 0), torch.empty(0)), None)
+        return Map(camera, packed, voxels, voxel_size, AffineMap(torch.empty(0, 0), torch.empty(0)), None, members)
     decoder = field.decoder()
     decoder = AffineMap(decoder.matrix.cpu(), decoder.offset.cpu())
-    return Map(camera, packed, voxels, voxel_size, decoder, LANGUAGE_MODEL)
+    return Map(camera, packed, voxels, voxel_size, decoder, field.language_model, members)

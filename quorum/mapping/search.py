@@ -1,8 +1,7 @@
 """Free-text search: evidence per voxel, then clusters."""
 
 from dataclasses import asdict, dataclass
-from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from scipy.sparse import coo_array
@@ -13,7 +12,12 @@ from torch import Tensor
 from quorum.errors import QuorumError
 from quorum.field.movability import MOVABILITY, PROMPTS
 from quorum.field.pca import AffineMap
-from quorum.models.text import TextEncoder, canonical
+from quorum.mapping.objects import MapObject
+from quorum.models import text_encoder
+from quorum.models.text import canonical
+
+if TYPE_CHECKING:
+    from quorum.mapping.map import Map
 
 MAX_CHARACTERS = 200
 ARTICLES = ("a", "an", "the")
@@ -56,15 +60,25 @@ def prompt(text: str) -> str:
     return "a photo of a " + " ".join(words)
 
 
-@cache
-def _text_encoder() -> TextEncoder:
-    return TextEncoder()
+def voxel_language(world: "Map", voxels: Tensor | slice) -> Tensor:
+    """Return the map's best unit language embeddings (m, d) of some voxels."""
+    return torch.nn.functional.normalize(world.decoder(world.voxels.codes[voxels].float()), dim=-1)
 
 
-def embed(text: str) -> tuple[Tensor, Tensor]:
+def voxel_relevance(world: "Map", text: str) -> Tensor:
+    """Return how well each voxel matches the text, (n,) in (0, 1). Over 0.5 is a match."""
+    return relevance(world.voxels.codes, world.decoder, *embed(text, str(world.encoder)))
+
+
+def find_objects(world: "Map", text: str) -> list[tuple[MapObject, float]]:
+    """TO BE WRITTEN. Return the objects that match a description, best first, with scores in (0.5, 1]."""
+    return []
+
+
+def embed(text: str, model: str) -> tuple[Tensor, Tensor]:
     """Return the embeddings of a query (d,) and of the everyday things (m, d) that it competes with."""
-    query = _text_encoder().encode([prompt(text)])[0]
-    vocabulary = _text_encoder().encode_cached(PROMPTS)
+    query = text_encoder(model).encode([prompt(text)])[0]
+    vocabulary = text_encoder(model).encode_cached(PROMPTS)
     named = torch.tensor([f" {name} " in f" {canonical(text)} " for name in MOVABILITY])  # "book" in "a blue book"
     return query, vocabulary[~named & (vocabulary @ query < SYNONYM)]
 

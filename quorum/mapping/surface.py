@@ -41,7 +41,9 @@ def _flying_along_rows(disparity: Tensor) -> Tensor:
 
 def mappable(views: PackedViews) -> Tensor:
     """Return the cells (v, h, w) that are measured, static, near enough and on a surface."""
-    masks = (views.confidence >= TRUSTED) & (views.stability >= TRUSTED)
+    masks = views.confidence >= TRUSTED
+    for mask, stability in zip(masks, views.stability, strict=True):
+        mask &= resample(stability[..., None], mask.shape)[..., 0] >= TRUSTED
     for mask, disparity, T_world_camera in zip(masks, views.disparity, views.T_world_camera, strict=True):
         mask &= disparity.isfinite() & (disparity > 0) & T_world_camera.isfinite().all()
         mask &= (FAR * disparity > disparity[mask].median()) & ~flying(disparity)

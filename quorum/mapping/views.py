@@ -1,18 +1,15 @@
 """Depth views packed into a few tensors, with their images as JPEG."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import overload
 
-import cv2
-import numpy as np
 import torch
 from torch import Tensor
 
-from quorum.errors import QuorumError
+from quorum.geometry.similarity import Similarity
 from quorum.geometry.view import DepthView
-
-JPEG_QUALITY = 92
+from quorum.mapping.pictures import Pictures
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,9 +21,9 @@ class PackedViews(Sequence[DepthView]):
     segments: Tensor  # (v,) int64
     T_world_camera: Tensor  # (v, 4, 4) float64
     disparity: Tensor  # (v, h, w) float32
-    confidence: Tensor  # (v, h, w) float16, as are the next two
-    stability: Tensor
-    alpha: Tensor
+    confidence: Tensor  # (v, h, w) float16
+    stability: Tensor  # float16, at a size of its own
+    alpha: Tensor  # likewise
     jpeg: Tensor  # uint8: the files, end to end
     jpeg_ends: Tensor  # (v,) int64
 
@@ -38,7 +35,7 @@ class PackedViews(Sequence[DepthView]):
             grids = [getattr(view, name).to(dtype) for view in views]
             return torch.stack(grids) if grids else torch.empty(0, *empty, dtype=dtype)
 
-        files = [_compress(view.image) for view in views]
+        images = Pictures.pack(view.image for view in views)
         return cls(
             frames=torch.tensor([view.frame for view in views], dtype=torch.int64),
             timestamps=torch.tensor([view.timestamp for view in views], dtype=torch.float64),
@@ -48,8 +45,8 @@ class PackedViews(Sequence[DepthView]):
             confidence=stack("confidence", torch.float16),
             stability=stack("stability", torch.float16),
             alpha=stack("alpha", torch.float16),
-            jpeg=torch.from_numpy(np.frombuffer(bytearray().join(files), np.uint8)),
-            jpeg_ends=torch.tensor([len(file) for file in files], dtype=torch.int64).cumsum(0),
+            jpeg=images.data,
+            jpeg_ends=images.ends,
         )
 
     def __len__(self) -> int:
@@ -63,10 +60,6 @@ class PackedViews(Sequence[DepthView]):
         if isinstance(index, slice):
             return [self[position] for position in range(len(self))[index]]
         index = range(len(self))[index]
-        file = self.jpeg[self.jpeg_ends[index - 1] if index else 0 : self.jpeg_ends[index]]
-        image = cv2.imdecode(file.numpy(), cv2.IMREAD_COLOR) if len(file) else None
-        if image is None:
-            raise QuorumError(f"The map is damaged: the image of keyframe {index} cannot be decoded.")
         return DepthView(
             frame=int(self.frames[index]),
             timestamp=float(self.timestamps[index]),
@@ -76,10 +69,9 @@ class PackedViews(Sequence[DepthView]):
             confidence=self.confidence[index].float(),
             stability=self.stability[index].float(),
             alpha=self.alpha[index].float(),
-            image=torch.from_numpy(cv2.cvtColor(image, cv2.COLOR_BGR2RGB)),
+            image=Pictures(self.jpeg, self.jpeg_ends)[index],
         )
 
-
-def _compress(image: Tensor) -> bytes:
-    bgr = cv2.cvtColor(image.numpy(), cv2.COLOR_RGB2BGR)
-    return cv2.imencode(".jpg", bgr, [cv2.IMWRITE_JPEG_QUALITY, JPEG_QUALITY])[1].tobytes()
+    def transformed(self, change: Similarity) -> "PackedViews":
+        """Return the same views in another world frame."""
+        return replace(self, T_world_camera=change.poses(self.T_world_camera), disparity=self.disparity / change.scale)

@@ -17,6 +17,8 @@ class Tokens(NamedTuple):
 class Encoder(Protocol):
     """Turns an image into dense tokens."""
 
+    language_model: str  # whose text embeddings the language tokens answer to
+
     def encode(self, image: NDArray[np.uint8]) -> Tokens:
         """Return the tokens, on the encoder's device, of an (H, W, 3) RGB image."""
         ...

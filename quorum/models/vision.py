@@ -68,6 +68,8 @@ def _assemble(architecture: str, weights: dict[str, Tensor], **options: Any) -> 
 class PooledSiglip:
     """SigLIP2 names things but its tokens are speckled; DINOv2 knows where things end but not their names."""
 
+    language_model = hub.LANGUAGE_MODEL
+
     def __init__(self, device: torch.device | str = "cpu", dtype: torch.dtype | None = None) -> None:
         self.device = torch.device(device)
         self.dtype = dtype or hub.fast_dtype(self.device)

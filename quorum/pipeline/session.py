@@ -15,11 +15,12 @@ from quorum.field.movability import PROMPTS
 from quorum.field.store import Field
 from quorum.geometry import Camera
 from quorum.geometry.pose import inverse
-from quorum.geometry.view import DepthView
-from quorum.mapping import build_map
-from quorum.matching import CELL, PatchMatcher
-from quorum.models import TextEncoder, load_encoder
+from quorum.geometry.view import DepthView, Footage
+from quorum.matching import CELL
+from quorum.models import text_encoder
+from quorum.pipeline.assembly import Solved, assemble
 from quorum.pipeline.result import Report, Run
+from quorum.pipeline.stack import load_stack
 from quorum.slam import Keyframe, Semantics, Slam
 from quorum.sources import read_camera
 
@@ -55,10 +56,10 @@ class Session:
         self.config, self.device = config or Config(), choose_device(device)
         native.library(self.device.type)
         self._camera, self._focal = camera, self.config.camera.focal or focal_hint
-        self._semantics = None
-        if self.config.field.enabled:
-            prompts = TextEncoder(self.device).encode_cached(PROMPTS)
-            self._semantics = Semantics(load_encoder(self.device), prompts, Field(self.config.field.dimensions))
+        self._stack, self._semantics = load_stack(self.config, self.device), None
+        if (encoder := self._stack.encoder) is not None:
+            prompts = text_encoder(encoder.language_model).encode_cached(PROMPTS).to(self.device)
+            self._semantics = Semantics(encoder, prompts, Field(self.config.field.dimensions, encoder.language_model))
         self._loading = time.perf_counter() - self._started
         self._slam: Slam | None = None
         self._result: Run | None = None
@@ -100,7 +101,7 @@ class Session:
         camera = known or Camera.centred(width, height, self._focal or FOCAL_PRIOR * max(width, height))
         self._size = width, height
         self._working_size = CELL * round(scale * width / CELL), CELL * round(scale * height / CELL)
-        working, matcher = camera.resized(*self._working_size), PatchMatcher(self.device)
+        working, matcher = camera.resized(*self._working_size), self._stack.matcher
         self._slam = Slam(self.config, working, matcher, self._semantics, known=known is not None)
         return self._slam
 
@@ -119,12 +120,19 @@ class Session:
         frames, camera = sorted(anchors), graph.camera.resized(*self._size)
         segment = {old: new for new, old in enumerate(dict.fromkeys(anchors[n].keyframe.segment for n in frames))}
         T_first_world = anchors[frames[0]].pose
-        with slam.stopwatch("map"):
-            views = [
-                _view(slam, k, segment[k.segment], T_first_world)
-                for k in sorted(graph.keyframes, key=lambda k: k.frame)
-            ]
-            world = build_map(views, camera, self._semantics.field if self._semantics else None)
+        keyframes = sorted(graph.keyframes, key=lambda k: k.frame)
+        views = [_view(slam, k, segment[k.segment], T_first_world) for k in keyframes]
+        poses = T_first_world @ inverse(torch.stack([anchors[n].pose for n in frames]))
+        footage = Footage(
+            camera.resized(*self._working_size),
+            slam.trajectory.timestamps,
+            dict(zip(frames, poses, strict=True)),
+            {n: segment[anchors[n].keyframe.segment] for n in frames},
+            slam.spool,
+            {},
+        )
+        solved = Solved(camera, views, footage, self._semantics.field if self._semantics else None)
+        world, change = assemble(solved, self._stack, slam.stopwatch)
         report = Report(
             frames=len(slam.trajectory.timestamps),
             tracked=len(frames),
@@ -133,13 +141,13 @@ class Session:
             loops=slam.loops.closed,
             seconds=time.perf_counter() - self._started,
             backend=native.backend_name(self.device.type),
-            scale_source="arbitrary: the first keyframe's median depth is about 1" if graph.solid else "none",
+            scale_source=world.scale.source,
             warnings=_warnings(slam, len(segment)),
             stages={"loading": self._loading, **slam.stopwatch.seconds},
         )
         return Run(
             np.array([slam.trajectory.timestamps[n] for n in frames]),
-            (T_first_world @ inverse(torch.stack([anchors[n].pose for n in frames]))).numpy(),
+            change.poses(poses).numpy(),
             np.array(frames),
             np.array([segment[anchors[n].keyframe.segment] for n in frames]),
             camera,

@@ -1,0 +1,37 @@
+"""What is known about the map's units, and about which way is up."""
+
+from dataclasses import dataclass
+
+import torch
+
+from quorum.geometry.similarity import Similarity
+from quorum.mapping.objects import Vector, vector
+
+
+@dataclass(frozen=True)
+class Scale:
+    """Where the units come from."""
+
+    source: str = "none: the units are arbitrary"
+    uncertainty: float | None = None  # one deviation, as a share of a length; None unless the units are metres
+
+    @property
+    def metric(self) -> bool:
+        """Whether the units are metres."""
+        return self.uncertainty is not None
+
+
+@dataclass(frozen=True)
+class Ground:
+    """Which way is up."""
+
+    source: str
+    up: Vector = (0.0, 0.0, 1.0)
+    floor: float | None = None  # the floor's height along `up`, if it was seen
+
+    def transformed(self, change: Similarity) -> "Ground":
+        """Return the same ground in another world frame."""
+        up = torch.tensor(self.up, dtype=torch.float64)
+        turned = change.T_new_old[:3, :3] @ up
+        floor = None if self.floor is None else float(change.points(self.floor * up) @ turned)
+        return Ground(self.source, vector(turned), floor)

@@ -1,0 +1,53 @@
+"""From solved keyframes to the finished map."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from torch import Tensor
+
+from quorum.depth import densify
+from quorum.field.store import Field
+from quorum.geometry import Camera
+from quorum.geometry.similarity import Similarity
+from quorum.geometry.view import DepthView, Footage
+from quorum.mapping import Map, build_map
+from quorum.mapping.frame import Scale
+from quorum.mapping.grouping import group
+from quorum.metric import estimate_scale, find_upright
+from quorum.motion import observe
+from quorum.pipeline.stack import Stack
+from quorum.slam.stopwatch import Stopwatch
+
+
+@dataclass(frozen=True)
+class Solved:
+    """What tracking found."""
+
+    camera: Camera  # at the size of the source
+    views: Sequence[DepthView]
+    footage: Footage
+    field: Field | None
+    scale: Scale | None = None  # if an input has fixed the units
+    up_hints: Mapping[int, Tensor] = field(default_factory=dict)  # in the camera's frame, by frame index
+
+
+def assemble(solved: Solved, stack: Stack, stopwatch: Stopwatch) -> tuple[Map, Similarity]:
+    """Return the map, upright and in metres as far as those are known, and the change from tracking's frame."""
+    embeddings = solved.field
+    with stopwatch("dense depth"):
+        views = densify(solved.views, solved.footage, embeddings)
+    with stopwatch("gravity and scale"):
+        upright, ground = find_upright(views, solved.camera, embeddings, solved.up_hints)
+        views, footage = [view.transformed(upright) for view in views], solved.footage.transformed(upright)
+    with stopwatch("motion"):
+        evidence = observe(views, footage, embeddings, stack.matcher)
+    with stopwatch("voxels"):
+        world = replace(build_map(evidence.views, solved.camera, embeddings), ground=ground)
+    with stopwatch("objects"):
+        world = group(world, footage, embeddings, stack.encoder)
+    with stopwatch("motion"):
+        world = evidence.attach(world, stack.encoder)
+    with stopwatch("gravity and scale"):
+        factor, scale = (1.0, solved.scale) if solved.scale else estimate_scale(world)
+    metres = Similarity(scale=factor)
+    return replace(world.transformed(metres), scale=scale), metres.after(upright)
