@@ -1,6 +1,7 @@
 """What the rest of the system expects of an image encoder."""
 
-from typing import NamedTuple, Protocol
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,4 +22,13 @@ class Encoder(Protocol):
 
     def encode(self, image: NDArray[np.uint8]) -> Tokens:
         """Return the tokens, on the encoder's device, of an (H, W, 3) RGB image."""
+        ...
+
+
+@runtime_checkable
+class Describer(Protocol):
+    """An encoder that can also embed a whole image as one vector, which names a thing better than its tokens do."""
+
+    def describe(self, images: Sequence[NDArray[np.uint8]]) -> Tensor:
+        """Return unit float32 embeddings (n, d), on the CPU, of square RGB images of one size."""
         ...

@@ -1,0 +1,28 @@
+"""Everyday categories, and how movable each is. The table is model-labelled."""
+
+import csv
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Category:
+    """One row of the table."""
+
+    name: str
+    surface: bool  # without a count or an outline, like a wall or a road; otherwise a thing
+    movability: float  # from 0.5: it moves by itself, or people routinely carry, push or swing it
+    also: tuple[str, ...]  # its other names, and the broader classes that it belongs to
+
+
+def _read(path: Path) -> tuple[Category, ...]:
+    rows = csv.DictReader(path.read_text(encoding="utf-8").splitlines())
+    return tuple(
+        Category(
+            row["name"], row["kind"] == "surface", float(row["movability"]), tuple(filter(None, row["also"].split(";")))
+        )
+        for row in rows
+    )
+
+
+CATEGORIES = _read(Path(__file__).with_name("categories.csv"))

@@ -1,0 +1,59 @@
+"""From language features to the categories of the vocabulary."""
+
+import json
+from functools import cache
+from pathlib import Path
+
+import torch
+from safetensors import safe_open
+from safetensors.torch import save_file
+from torch import Tensor
+from torch.nn import functional as F
+
+from quorum.field.movability import SHARPNESS
+from quorum.field.vocabulary import CATEGORIES
+from quorum.models import LANGUAGE_MODEL, text_encoder
+
+SHIPPED = Path(__file__).with_name("categories.safetensors")
+MOVABILITY = torch.tensor([category.movability for category in CATEGORIES])
+SURFACES = torch.tensor([category.surface for category in CATEGORIES])
+
+
+def sentence(name: str) -> str:
+    """Return the text that a name is embedded as."""
+    return f"a photo of a {name}"
+
+
+PROMPTS = [sentence(category.name) for category in CATEGORIES]
+
+
+@cache
+def category_embeddings(model: str) -> Tensor:
+    """Return the unit text embeddings (c, d) of `CATEGORIES`, on the CPU. Those of the default model are shipped."""
+    with safe_open(SHIPPED, "pt") as file:
+        if file.metadata() == _contents(model):
+            return F.normalize(file.get_tensor("embeddings").float(), dim=-1)
+    return text_encoder(model).encode_cached(PROMPTS)
+
+
+def category_odds(features: Tensor, model: str) -> Tensor:
+    """Return the probability (..., c) of each of `CATEGORIES`, given unit language features (..., d)."""
+    return (SHARPNESS * features @ category_embeddings(model).to(features).T).softmax(-1)
+
+
+def identify(feature: Tensor, model: str, thing: bool = False) -> tuple[str, float]:
+    """Return the label and the expected movability of a unit language feature (d,).
+
+    `thing` rules out surfaces, for something that is known to have an outline.
+    """
+    logits = SHARPNESS * category_embeddings(model) @ feature.float().cpu()
+    odds = logits.masked_fill(SURFACES & thing, -torch.inf).softmax(0)
+    return CATEGORIES[int(odds.argmax())].name, float((odds @ MOVABILITY).clamp(0, 1))
+
+
+def _contents(model: str) -> dict[str, str]:
+    return {"contents": json.dumps([model, PROMPTS])}
+
+
+if __name__ == "__main__":  # refreshes the shipped embeddings after a change to the table
+    save_file({"embeddings": text_encoder(LANGUAGE_MODEL).encode(PROMPTS).half()}, SHIPPED, _contents(LANGUAGE_MODEL))
