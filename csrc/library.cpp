@@ -1,6 +1,7 @@
 // The C interface, compiled once per CPU instruction set and once for CUDA.
 // Each function takes the argument struct that quorum/native/kernels.py mirrors, and returns null or an error.
 #include "bundle.h"
+#include "correlation.h"
 #include "patches.h"
 
 #define EXPORT extern "C" __attribute__((visibility("default"))) const char*
@@ -47,5 +48,10 @@ EXPORT quorum_corners(const Context* context, const Corners* a) {
 
 EXPORT quorum_align(const Context* context, const Align* a) {
   launch<Align, align>(*context, *a, a->edges * a->rows * a->columns);
+  return last_error();
+}
+
+EXPORT quorum_correlate(const Context* context, const Correlate* a) {
+  launch<Correlate, correlate>(*context, *a, a->edges * a->height * a->width);
   return last_error();
 }

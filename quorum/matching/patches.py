@@ -8,8 +8,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from quorum.matching.protocol import CELL, Matches, Reach
-from quorum.native import indices, kernels
+from quorum.matching.protocol import CELL, Matches, Reach, distinct
+from quorum.native import kernels
 from quorum.native.kernels import BORDER
 
 LEVELS = 4
@@ -49,10 +49,7 @@ class PatchMatcher:
         hint: Tensor | None = None,
     ) -> Matches:
         """Match each pair of pyramids, from `guess` (edges, 2, h, w) and also from `guess + hint`."""
-        distinct = {id(image): image for image in (*sources, *targets)}
-        slot = {key: index for index, key in enumerate(distinct)}
-        source, target = (indices([slot[id(image)] for image in side], guess.device) for side in (sources, targets))
-        images, guess = torch.stack(list(distinct.values())), guess.contiguous()
+        (images, source, target), guess = distinct(sources, targets), guess.contiguous()
         edges, _, height, width = guess.shape
         sizes = _level_sizes(CELL * height, CELL * width)
         areas = [(h + 2 * BORDER) * (w + 2 * BORDER) for h, w in sizes]

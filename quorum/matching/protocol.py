@@ -2,15 +2,17 @@
 
 from collections.abc import Sequence
 from enum import Enum, auto
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from quorum.native import indices
 from quorum.native.kernels import CELL
 
-__all__ = ["CELL", "Matcher", "Matches", "Reach"]
+__all__ = ["CELL", "Adviser", "DepthAdvice", "Matcher", "Matches", "Reach", "distinct"]
 
 
 class Reach(Enum):
@@ -54,3 +56,35 @@ class Matcher(Protocol):
         hint: Tensor | None = None,
     ) -> Matches:
         """Match each pair of features, from `guess` (edges, 2, h, w) and also from `guess + hint`."""
+
+
+class DepthAdvice(Protocol):
+    """What a learned matcher has concluded about one keyframe's depth."""
+
+    @property
+    def damping(self) -> Tensor:
+        """What to add (h, w) to each disparity's curvature, in units of the information, at a median disparity of 1."""
+
+    def upsample(self, disparity: Tensor) -> Tensor:
+        """Return a disparity (h, w) at the working size."""
+
+
+@runtime_checkable
+class Adviser(Protocol):
+    """A matcher that also advises on depth. The graph uses these methods where a matcher has them."""
+
+    def match_with_state(
+        self, sources: Sequence[Tensor], targets: Sequence[Tensor], guess: Tensor, reach: Reach, hint: Tensor | None
+    ) -> tuple[Matches, Tensor]:
+        """Return the result of `match`, and a state (edges, ...) for `advise`."""
+
+    def advise(self, states: Tensor, earlier: Any, share: float) -> DepthAdvice:
+        """Return the advice from the states of `share` of a keyframe's edges. `earlier` is the last advice, or None."""
+
+
+def distinct(sources: Sequence[Tensor], targets: Sequence[Tensor]) -> tuple[Tensor, Tensor, Tensor]:
+    """Return the features stacked with each frame once, and the indices of the sources and the targets in them."""
+    frames = {id(features): features for features in (*sources, *targets)}
+    slot, stacked = {key: index for index, key in enumerate(frames)}, torch.stack(list(frames.values()))
+    source, target = (indices([slot[id(features)] for features in side], stacked.device) for side in (sources, targets))
+    return stacked, source, target

@@ -5,7 +5,7 @@ import torch
 from quorum.native.operator import Array, Kernel
 
 RAY_PLANES, CORNER_PLANES, MATCH_PLANES, LOCAL_SUMS, LIFTED = 13, 13, 6, 91, 19
-CELL, BORDER = 8, 12
+CELL, BORDER, WINDOW = 8, 12, 7
 
 _F32, _F64, _I64 = torch.float32, torch.float64, torch.int64
 _SCENE: dict[str, Array | type] = {
@@ -113,4 +113,24 @@ align = Kernel(
     floor=float,
     min_correlation=float,
     inherited=float,
+)
+
+correlate = Kernel(
+    "correlate",
+    "0 <= level < levels <= 8",
+    features=Array(_F32, "frames, height, width, channels"),
+    pooled=Array(_F32, "frames, rows, columns, channels"),
+    source=Array(_I64, "edges", below="frames"),
+    target=Array(_I64, "edges", below="frames"),
+    positions=Array(_F32, "edges, 2, height, width"),
+    out=Array(_F32, f"edges, height, width, levels, {WINDOW**2}", written=True),
+    height=int,
+    width=int,
+    edges=int,
+    rows=int,
+    columns=int,
+    channels=int,
+    levels=int,
+    level=int,
+    scale=float,
 )

@@ -11,7 +11,7 @@ from quorum.config import Config
 from quorum.field import flow_prior, topology
 from quorum.geometry.camera import pixel_grid
 from quorum.geometry.grid import inside
-from quorum.matching import Matcher, Matches, Reach
+from quorum.matching import Adviser, Matcher, Matches, Reach
 from quorum.slam.graph import Batch, Edge, Graph, Keyframe
 from quorum.slam.semantics import Semantics
 
@@ -27,6 +27,7 @@ class Linker:
 
     def __init__(self, graph: Graph, matcher: Matcher, config: Config, semantics: Semantics | None) -> None:
         self.graph, self.matcher = graph, matcher
+        self.adviser = matcher if isinstance(matcher, Adviser) else None
         self.flow_prior = semantics if config.field.flow_prior else None
         self.topology = semantics if config.field.topology else None
         self.max_edges = 3 * config.tracking.neighbours
@@ -76,9 +77,15 @@ class Linker:
             group = edges[start : start + EDGES_AT_ONCE]
             guess = Batch.of(group, self.graph.camera).reproject()[:, :2]
             sources, targets = ([edge[side].features for edge in group] for side in (0, 1))
-            matches = self.matcher.match(sources, targets, guess, reach, self._hint(group, guess))
-            for (source, target), position, information in zip(group, *matches, strict=True):
-                source.edges[target] = Matches(position[None].clone(), information[None].clone())
+            arguments = sources, targets, guess, reach, self._hint(group, guess)
+            if self.adviser is None:
+                _keep(group, self.matcher.match(*arguments))
+                continue
+            matches, states = self.adviser.match_with_state(*arguments)
+            _keep(group, matches)
+            for keyframe in dict.fromkeys(source for source, _ in group):
+                own = [n for n, (source, _) in enumerate(group) if source is keyframe]
+                keyframe.advice = self.adviser.advise(states[own], keyframe.advice, len(own) / len(keyframe.edges))
 
     def _hint(self, edges: Sequence[Edge], guess: Tensor) -> Tensor | None:
         if all(target in source.edges for source, target in edges):
@@ -88,3 +95,8 @@ class Linker:
         source, target = (torch.stack([self.flow_prior.tokens(edge[side].frame) for edge in edges]) for side in (0, 1))
         confidence = torch.stack([k.certainty * k.weight for k, _ in edges])
         return flow_prior.semantic_offset(source, target, guess, confidence)
+
+
+def _keep(edges: Sequence[Edge], matches: Matches) -> None:
+    for (source, target), position, information in zip(edges, *matches, strict=True):
+        source.edges[target] = Matches(position[None].clone(), information[None].clone())
