@@ -60,7 +60,10 @@ def fake_sessions(monkeypatch, make_run):
             self.config, self.options, self.timestamps = config, options, []
             sessions.append(self)
 
-        def track(self, image, timestamp):
+        def preview(self, frames):
+            pass
+
+        def track(self, image, timestamp, depth=None, pose=None):
             self.timestamps.append(timestamp)
 
         def finish(self):
@@ -127,6 +130,7 @@ class Clip(NamedTuple):
     timestamps: np.ndarray
     poses: np.ndarray  # T_world_camera, at the middle of the readout
     masks: list  # where the mover is
+    depths: list  # z in metres
 
 
 ROOM = np.array([1.8, 1.1, 2.4], np.float32)  # half sides in metres
@@ -144,7 +148,7 @@ def _rays(camera):
 
 
 def _cast(origins, rays, panels, atlas):
-    """Return the image, and the index of the surface that each ray meets: six walls, and then the panels."""
+    """Return the image, the depth, and the index of the surface that each ray meets: six walls, then the panels."""
     rays = np.where(abs(rays) < 1e-9, np.float32(1e-9), rays)
     reach = (np.sign(rays) * ROOM - origins) / rays
     axis, distance = reach.argmin(-1), reach.min(-1)
@@ -159,7 +163,7 @@ def _cast(origins, rays, panels, atlas):
         u[hit], v[hit], distance[hit], surface[hit] = x[hit], y[hit], reach[hit], index
     side = atlas.shape[1]
     column, row = TEXELS_PER_METRE * u + side / 2, TEXELS_PER_METRE * v + side * (surface + 0.5)
-    return cv2.remap(atlas, np.float32(column), np.float32(row), cv2.INTER_LINEAR), surface
+    return cv2.remap(atlas, np.float32(column), np.float32(row), cv2.INTER_LINEAR), distance, surface
 
 
 @pytest.fixture(scope="session")
@@ -176,18 +180,19 @@ def film(texture):
         times, portrait = np.arange(frames) / FRAME_RATE, camera.height > camera.width
         lines = rays.swapaxes(0, 1) if portrait else rays
         delays = camera.readout * ((np.arange(len(lines)) + 0.5) / len(lines) - 0.5)
-        random, images, masks = np.random.default_rng(seed), [], []
+        random, images, masks, depths = np.random.default_rng(seed), [], [], []
         for time in times:
             positions, turns = path(time + delays)
             directions = lines @ np.float32(Rotation.from_rotvec(turns).inv().as_matrix())
             panels = [*PANELS, mover(time)] if mover else PANELS
-            image, surface = _cast(np.float32(positions)[:, None], directions, panels, atlas)
+            image, depth, surface = _cast(np.float32(positions)[:, None], directions, panels, atlas)
             if portrait:
-                image, surface = image.swapaxes(0, 1), surface.T
+                image, depth, surface = image.swapaxes(0, 1), depth.T, surface.T
             images.append(np.ascontiguousarray((image + random.integers(-2, 3, image.shape)).clip(0, 255), np.uint8))
             masks.append(surface == 6 + len(PANELS))
+            depths.append(np.ascontiguousarray(depth, np.float32))
         poses, (positions, turns) = np.tile(np.eye(4), (frames, 1, 1)), path(times)
         poses[:, :3, :3], poses[:, :3, 3] = Rotation.from_rotvec(turns).as_matrix(), positions
-        return Clip(images, times, poses, masks)
+        return Clip(images, times, poses, masks, depths)
 
     return make

@@ -1,8 +1,7 @@
 """`quorum run`."""
 
-import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
@@ -15,31 +14,48 @@ if TYPE_CHECKING:
 
 
 def command(
-    source: Annotated[Path, Argument(metavar="INPUT", help="A video, a folder of images or a TUM folder.")],
+    source: Annotated[Path, Argument(metavar="INPUT", help="A video, a folder of images, or a TUM or Replica folder.")],
     output: Annotated[Path, Option("--output", "-o", metavar="RUN", help="The folder to write.")],
     config: Preset = "default",
     overrides: Overrides = None,
-    calibration: Annotated[Path | None, Option(metavar="FILE", help="A camera.json, if the camera is known.")] = None,
+    intrinsics: Annotated[
+        str | None, Option("--intrinsics", "--calibration", metavar="FILE", help="A camera.json, or fx,fy,cx,cy.")
+    ] = None,
+    depth: Annotated[Path | None, Option(metavar="PATH", help="A sensor's depth.txt, or folder of images.")] = None,
+    depth_scale: Annotated[float | None, Option(metavar="UNITS", help="The depth images' value for one metre.")] = None,
+    poses: Annotated[Path | None, Option(metavar="FILE", help="A known camera-to-world trajectory.")] = None,
     device: DeviceChoice = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Find the camera's path and build the map."""
-    given = [f"camera.calibration={json.dumps(str(calibration), ensure_ascii=False)}"] if calibration else []
-    settings = quorum.load_config(config, [*(overrides or ()), *given])
-    run = run_with_progress(source, output, settings, device, overwrite)
+    units = [] if depth_scale is None else [f"inputs.depth_scale={depth_scale}"]
+    settings = quorum.load_config(config, [*(overrides or ()), *units])
+    known = {"intrinsics": _numbers_or_file(intrinsics) if intrinsics else None, "depth": depth, "poses": poses}
+    run = run_with_progress(source, output, settings, device, overwrite, **known)
     report = run.report
     show(
         f"Tracked {report.tracked} of {report.frames} frames in {report.seconds:.1f} s on {report.backend}. "
-        f"Keyframes: {report.keyframes}; segments: {report.segments}; focal length: {run.camera.fx:.1f} px."
+        f"Keyframes: {report.keyframes}; segments: {report.segments}; focal length: {run.camera.fx:.1f} px; "
+        f"objects: {len(run.map.objects)}."
     )
+    show(f"Scale: {run.map.scale}.")
     show(f"Saved in {output}; summary.png there shows the map.")
 
 
-def run_with_progress(source: Path, output: Path, config: "Config", device: Device | None, overwrite: bool) -> "Run":
+def run_with_progress(
+    source: Path, output: Path, config: "Config", device: Device | None, overwrite: bool, **options: Any
+) -> "Run":
     """Call `quorum.run` under a progress bar, then print its warnings."""
     with progress_bar(source.name) as update:
         name = device.value if device else None
-        run = quorum.run(source, output, config=config, device=name, overwrite=overwrite, progress=update)
+        run = quorum.run(source, output, config=config, device=name, overwrite=overwrite, progress=update, **options)
     for warning in run.report.warnings:
         tell(f"warning: {warning}")
     return run
+
+
+def _numbers_or_file(text: str) -> list[float] | Path:
+    try:
+        return Path(text) if Path(text).exists() else [float(part) for part in text.replace(",", " ").split()]
+    except ValueError:
+        return Path(text)

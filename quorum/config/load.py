@@ -32,6 +32,11 @@ def load_config(name_or_file: str | Path | Config = "default", overrides: Sequen
     return _validate(settings)
 
 
+def with_settings(config: Config, settings: Mapping[str, Any]) -> Config:
+    """Return `config` with some settings, named by dotted keys, replaced."""
+    return _validate(dict(flatten(config.model_dump())) | dict(settings))
+
+
 def known_keys() -> list[str]:
     """Return the dotted name of every setting."""
     return [key for key, _ in flatten(Config().model_dump())]

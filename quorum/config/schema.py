@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Literal
 
-from pydantic import Field
+from pydantic import Field, PositiveFloat
 
 from quorum.config.section import Section
 from quorum.config.stack import StackConfig
@@ -13,11 +13,19 @@ class CameraConfig(Section):
     """What is known about the camera, and what may be estimated."""
 
     calibration: Path | None = None  # a camera.json; its lens is then held fixed
-    focal: float | None = Field(
-        default=None, gt=0
-    )  # a starting value in source pixels, in place of metadata or the prior
+    # The same as fx, fy, cx, cy in source pixels.
+    intrinsics: tuple[PositiveFloat, PositiveFloat, float, float] | None = None
+    focal: PositiveFloat | None = None  # a starting value in source pixels, in place of metadata or the prior
     distortion: bool = True  # estimate k1, k2 and the principal point where the data supports them
     rolling_shutter: bool = True  # estimate the readout time where the data supports it
+
+
+class InputsConfig(Section):
+    """What else is known about the frames."""
+
+    depth: Path | None = None  # a TUM depth.txt, or a folder of depth images
+    depth_scale: PositiveFloat | None = None  # their value for one metre, if not the usual one of the layout
+    poses: Path | None = None  # a TUM trajectory, or one matrix per frame
 
 
 class TrackingConfig(Section):
@@ -49,11 +57,19 @@ class FieldConfig(Section):
     stability: bool = True
 
 
+class MotionConfig(Section):
+    """What is taken to move."""
+
+    movability: Path | None = None  # a user's priors by category, over the shipped ones
+
+
 class Config(Section):
     """All settings."""
 
     camera: CameraConfig = CameraConfig()
+    inputs: InputsConfig = InputsConfig()
     tracking: TrackingConfig = TrackingConfig()
     kernel: KernelConfig = KernelConfig()
     field: FieldConfig = FieldConfig()
+    motion: MotionConfig = MotionConfig()
     stack: StackConfig = StackConfig()

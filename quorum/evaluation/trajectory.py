@@ -4,10 +4,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from scipy.spatial.transform import Rotation
 
 from quorum.errors import QuorumError
+from quorum.geometry.registration import nearest_rotation
 
 Array = NDArray[np.float64]
 Trajectory = tuple[Array, Array]  # timestamps (n,) and T_world_camera (n, 4, 4)
@@ -48,7 +50,7 @@ def score_trajectory(estimate: Trajectory, truth: Trajectory, frame_times: Array
     target = true_poses[:, :3, 3]
     centre = target.mean(0)
     centred, true_centred = poses[:, :3, 3] - poses[:, :3, 3].mean(0), target - centre
-    rotated = centred @ _best_rotation(centred, true_centred).T
+    rotated = centred @ nearest_rotation(torch.from_numpy(true_centred.T @ centred)).numpy().T
     true_spread = np.linalg.svd(true_centred, compute_uv=False) / np.sqrt(len(target))
 
     notes, scale, ate, aligned = [], None, None, rotated
@@ -82,13 +84,6 @@ def associate(times: Array, reference: Array) -> tuple[NDArray[np.intp], NDArray
     gaps = np.abs(reference[candidates] - times)
     matched = np.flatnonzero(gaps.min(0) <= MAX_GAP_S)
     return matched, candidates[gaps.argmin(0)[matched], matched]
-
-
-def _best_rotation(source: Array, target: Array) -> Array:
-    """Solve the orthogonal Procrustes problem for centred points, excluding reflections."""
-    left, _, right = np.linalg.svd(target.T @ source)
-    left[:, 2] *= np.sign(np.linalg.det(left @ right))
-    return np.asarray(left @ right)
 
 
 def _rms(vectors: Array) -> float:

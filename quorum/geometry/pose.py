@@ -60,6 +60,13 @@ def from_parts(rotation: ArrayLike, translation: ArrayLike) -> Tensor:
     return torch.from_numpy(T)
 
 
+def is_rigid(T: NDArray[np.float64]) -> bool:
+    """Tell whether a matrix is a finite 4x4 rigid motion, give or take the rounding of a text file."""
+    if T.shape != (4, 4) or not np.isfinite(T).all() or not np.allclose(T[3], [0, 0, 0, 1]):
+        return False
+    return bool(np.allclose(T[:3, :3] @ T[:3, :3].T, np.eye(3), atol=0.01) and np.linalg.det(T[:3, :3]) > 0)
+
+
 def to_vectors(T: NDArray[np.float64]) -> NDArray[np.float64]:
     """Return the rows `tx ty tz qx qy qz qw` (n, 7) of poses (n, 4, 4)."""
     return np.concatenate([T[:, :3, 3], Rotation.from_matrix(T[:, :3, :3]).as_quat(canonical=True)], 1)

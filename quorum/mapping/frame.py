@@ -20,6 +20,9 @@ class Scale:
         """Whether the units are metres."""
         return self.uncertainty is not None
 
+    def __str__(self) -> str:
+        return f"metres ±{self.uncertainty:.0%}, from {self.source}" if self.metric else self.source
+
 
 @dataclass(frozen=True)
 class Ground:

@@ -17,8 +17,10 @@ from quorum.geometry.view import DepthView
 from quorum.mapping import search, storage
 from quorum.mapping.frame import Ground, Scale
 from quorum.mapping.grouping import group
+from quorum.mapping.language import Query
 from quorum.mapping.objects import MapObject
 from quorum.mapping.pictures import Pictures
+from quorum.mapping.query import Answer, answer
 from quorum.mapping.surface import dense_cloud
 from quorum.mapping.views import PackedViews
 from quorum.mapping.voxels import Voxels, fuse
@@ -65,10 +67,20 @@ class Map:
         self._check_searchable()
         return search.voxel_relevance(self, text)
 
-    def query(self, text: str, limit: int = 10) -> list[tuple[MapObject, float]]:
-        """Return up to `limit` objects that match the text, best first, and none if it is not in the map."""
+    def query(self, question: str | Query, limit: int | None = None) -> Answer:
+        """Return the objects that a question in English or a `Query` asks for, best first; none if there are none.
+
+        By default a bare description gives up to ten, and a filter on motion or change gives all that pass.
+        """
         self._check_searchable()
-        return search.find_objects(self, text)[:limit]
+        return answer(self, question, limit)
+
+    def object(self, id: int) -> MapObject:  # noqa: A002
+        """Return the object with this id."""
+        for thing in self.objects:
+            if thing.id == id:
+                return thing
+        raise QuorumError(f"The map has no object {id}.")
 
     def _check_searchable(self) -> None:
         if not self.searchable:

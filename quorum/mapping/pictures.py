@@ -3,12 +3,12 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-import cv2
 import numpy as np
 import torch
 from torch import Tensor
 
 from quorum.errors import QuorumError
+from quorum.pictures import compress, decompress
 
 JPEG_QUALITY = 92
 
@@ -23,7 +23,7 @@ class Pictures:
     @classmethod
     def pack(cls, images: Iterable[Tensor] = ()) -> "Pictures":
         """Store RGB images (h, w, 3) as JPEG, and grey ones (h, w) without loss."""
-        files = [_compress(image) for image in images]
+        files = [compress(image.numpy(), JPEG_QUALITY) for image in images]
         data = torch.from_numpy(np.frombuffer(bytearray().join(files), np.uint8))
         return cls(data, torch.tensor([len(file) for file in files], dtype=torch.int64).cumsum(0))
 
@@ -33,14 +33,7 @@ class Pictures:
     def __getitem__(self, index: int) -> Tensor:
         index = range(len(self))[index]
         file = self.data[self.ends[index - 1] if index else 0 : self.ends[index]]
-        image = cv2.imdecode(file.numpy(), cv2.IMREAD_UNCHANGED) if len(file) else None
-        if image is None:
-            raise QuorumError(f"The map is damaged: its image {index} cannot be decoded.")
-        return torch.from_numpy(cv2.cvtColor(image, cv2.COLOR_BGR2RGB) if image.ndim == 3 else image)
-
-
-def _compress(image: Tensor) -> bytes:
-    if image.ndim == 2:
-        return cv2.imencode(".png", image.numpy())[1].tobytes()
-    bgr = cv2.cvtColor(image.numpy(), cv2.COLOR_RGB2BGR)
-    return cv2.imencode(".jpg", bgr, [cv2.IMWRITE_JPEG_QUALITY, JPEG_QUALITY])[1].tobytes()
+        try:
+            return torch.from_numpy(decompress(file.numpy()))
+        except ValueError as error:
+            raise QuorumError(f"The map is damaged: its image {index} cannot be decoded.") from error

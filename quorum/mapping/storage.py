@@ -112,7 +112,9 @@ def read(path: Path) -> tuple[dict[str, Any], int]:
             if metadata.get("format") != FORMAT:
                 raise QuorumError(f"{path} is not a QUORUM map.")
             if (version := int(metadata["version"])) > VERSION:
-                raise QuorumError(f"{path} is a version {version} map and this QUORUM reads up to {VERSION}: upgrade it.")
+                raise QuorumError(
+                    f"{path} is a version {version} map and this QUORUM reads up to {VERSION}: upgrade it."
+                )
             tensors = {name: file.get_tensor(name).clone() for name in stored if name in LAYOUT}  # unmaps the file
         if version == 1:
             tensors |= _absent_in_version_1(tensors)

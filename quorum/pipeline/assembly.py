@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from torch import Tensor
 
+from quorum.config import Config
 from quorum.depth import densify
 from quorum.field.store import Field
 from quorum.geometry import Camera
@@ -31,7 +32,7 @@ class Solved:
     up_hints: Mapping[int, Tensor] = field(default_factory=dict)  # in the camera's frame, by frame index
 
 
-def assemble(solved: Solved, stack: Stack, stopwatch: Stopwatch) -> tuple[Map, Similarity]:
+def assemble(solved: Solved, stack: Stack, config: Config, stopwatch: Stopwatch) -> tuple[Map, Similarity]:
     """Return the map, upright and in metres as far as those are known, and the change from tracking's frame."""
     embeddings = solved.field
     with stopwatch("dense depth"):

@@ -8,10 +8,12 @@ from tempfile import TemporaryDirectory, TemporaryFile
 
 from quorum.errors import QuorumError
 
+COMMITTED = ".committed"
+
 
 def existing(folder: Path, names: Sequence[str]) -> list[str]:
     """Return those of the names that are taken in the folder."""
-    return [name for name in names if os.path.lexists(folder / name)]
+    return [name for name in names if os.path.lexists(current(folder, name))]
 
 
 def check_writable(folder: Path, names: Sequence[str], overwrite: bool) -> None:
@@ -29,11 +31,33 @@ def check_writable(folder: Path, names: Sequence[str], overwrite: bool) -> None:
 def staged(folder: Path, names: Sequence[str]) -> Iterator[Path]:
     """Yield a scratch folder, and move the named files from it into `folder` once all are written.
 
-    The last name is missing while the others change, so its presence means that the set is whole.
+    One rename commits the whole set. After a crash before it the old files are untouched, and after it `current` finds
+    the new ones. For other readers the last name is missing while the rest change.
     """
     folder.mkdir(parents=True, exist_ok=True)
+    _move_committed(folder, names[-1])
     with TemporaryDirectory(prefix=".partial-", dir=folder) as scratch:
-        yield Path(scratch)
-        (folder / names[-1]).unlink(missing_ok=True)
+        files = Path(scratch, "files")
+        files.mkdir()
+        yield files
         for name in names:
-            Path(scratch, name).replace(folder / name)
+            if os.path.lexists(folder / name) and (files / name).is_file():  # a power cut must not cost both versions
+                with (files / name).open("rb+") as file:
+                    os.fsync(file.fileno())
+        files.rename(folder / COMMITTED)
+    _move_committed(folder, names[-1])
+
+
+def current(folder: Path, name: str) -> Path:
+    """Return where the latest whole version of a file is."""
+    return folder / COMMITTED / name if (folder / COMMITTED / name).exists() else folder / name
+
+
+def _move_committed(folder: Path, last: str) -> None:
+    if not (committed := folder / COMMITTED).is_dir():
+        return
+    if (committed / last).exists():
+        (folder / last).unlink(missing_ok=True)
+    for path in sorted(committed.iterdir(), key=lambda path: path.name == last):
+        path.replace(folder / path.name)
+    committed.rmdir()

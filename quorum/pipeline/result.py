@@ -1,11 +1,12 @@
 """A finished run, and its folder."""
 
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from pydantic import TypeAdapter
 
@@ -13,8 +14,9 @@ from quorum.config.load import recall_config, to_toml
 from quorum.config.schema import Config
 from quorum.errors import QuorumError
 from quorum.geometry import Camera
-from quorum.mapping import Hit, Map
-from quorum.pipeline.folder import check_writable, existing, staged
+from quorum.geometry.similarity import Similarity
+from quorum.mapping import Answer, Map, Query
+from quorum.pipeline.folder import check_writable, current, existing, staged
 from quorum.sources import read_camera, read_trajectory, write_camera, write_trajectory
 
 FORMAT, VERSION = "quorum-run", 1
@@ -57,9 +59,13 @@ class Run:
     report: Report
     config: Config = field(repr=False)
 
-    def query(self, text: str, limit: int = 10) -> list[Hit]:
-        """Return the places that match a description, best first."""
-        return self.map.query(text, limit=limit)
+    def query(self, text: str | Query, limit: int | None = None) -> Answer:
+        """Return the objects that a question asks for, as `Map.query` does."""
+        return self.map.query(text, limit)
+
+    def transformed(self, change: Similarity) -> "Run":
+        """Return the same run in another world frame."""
+        return replace(self, poses=change.poses(torch.from_numpy(self.poses)).numpy(), map=self.map.transformed(change))
 
     def save(self, folder: str | Path, overwrite: bool = False) -> None:
         """Write the run's files. `overwrite` replaces those of an earlier run, and nothing else."""
@@ -74,7 +80,7 @@ class Run:
             self.map.save(scratch / MAP)
             (scratch / CONFIG).write_text(to_toml(self.config), encoding="utf-8")
             draw_summary(self, scratch / SUMMARY)
-            report = {"format": FORMAT, "version": VERSION} | asdict(self.report)
+            report = {"format": FORMAT, "version": VERSION} | asdict(self.report) | _about(self.map)
             (scratch / REPORT).write_text(json.dumps(report, indent=2) + "\n", encoding="utf-8")
 
     @classmethod
@@ -87,17 +93,18 @@ class Run:
         if header.get("version") != VERSION:
             raise QuorumError(f"{folder} has run format {header.get('version')}, but this QUORUM reads {VERSION}")
         needed = (TRAJECTORY, FRAMES, CAMERA, MAP, CONFIG)
-        if missing := [name for name in needed if not (folder / name).is_file()]:
+        paths = {name: current(folder, name) for name in needed}
+        if missing := [name for name, path in paths.items() if not path.is_file()]:
             raise QuorumError(f"the run in {folder} has lost {', '.join(missing)}")
-        timestamps, poses = read_trajectory(folder / TRAJECTORY)
+        timestamps, poses = read_trajectory(paths[TRAJECTORY])
         try:
             report = TypeAdapter(Report).validate_python(header)
-            table = np.loadtxt(folder / FRAMES, np.int64) if len(poses) else np.empty(0, np.int64)
+            table = np.loadtxt(paths[FRAMES], np.int64) if len(poses) else np.empty(0, np.int64)
             frames, segments = table.reshape(len(poses), 2).T
         except ValueError as error:
             raise QuorumError(f"the run in {folder} is damaged: {REPORT} or {FRAMES} does not fit it") from error
-        camera, config = read_camera(folder / CAMERA), recall_config(folder / CONFIG)
-        return cls(timestamps, poses, frames, segments, camera, Map.load(folder / MAP), report, config)
+        camera, config = read_camera(paths[CAMERA]), recall_config(paths[CONFIG])
+        return cls(timestamps, poses, frames, segments, camera, Map.load(paths[MAP]), report, config)
 
 
 load = Run.load
@@ -110,9 +117,18 @@ def check_output(folder: Path, overwrite: bool) -> None:
     check_writable(folder, RUN_FILES, overwrite)
 
 
+def _about(world: Map) -> dict[str, Any]:
+    return {
+        "scale_uncertainty": world.scale.uncertainty,
+        "ground": world.ground and asdict(world.ground),
+        "objects": len(world.objects),
+        "visits": world.visits,
+    }
+
+
 def _read_report(folder: Path) -> dict[str, Any] | None:
     try:
-        report = json.loads((folder / REPORT).read_bytes())
+        report = json.loads(current(folder, REPORT).read_bytes())
     except (FileNotFoundError, NotADirectoryError, ValueError):
         return None
     return report if isinstance(report, dict) and report.get("format") == FORMAT else None

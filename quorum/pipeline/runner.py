@@ -7,10 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from quorum.config import Config, load_config
+from quorum.config.load import with_settings
 from quorum.errors import QuorumError
+from quorum.pipeline.inputs import Inputs
 from quorum.pipeline.result import Run, check_output
 from quorum.pipeline.session import Session
-from quorum.sources import open_source, read_camera
+from quorum.pipeline.stack import Stack
+from quorum.sources import known_camera, open_source
 
 
 @dataclass(frozen=True)
@@ -29,32 +32,56 @@ def run(
     *,
     config: str | Path | Config = "default",
     overrides: Sequence[str] = (),
+    intrinsics: str | Path | Sequence[float] | None = None,
+    depth: str | Path | None = None,
+    poses: str | Path | None = None,
+    stack: Stack | None = None,
     device: str | None = None,
     overwrite: bool = False,
     progress: Callable[[Progress], None] | None = None,
 ) -> Run:
-    """Track and map a video, image folder or TUM folder, and save the run in `output` if that is given."""
+    """Track and map a video, image folder, TUM folder or Replica scene, and save the run in `output` if that is given.
+
+    `intrinsics` is a calibration file or fx, fy, cx, cy. `depth` and `poses` name a sensor's images and a trajectory.
+    """
     start = time.perf_counter()
     notify = progress or (lambda _: None)
-    settings = load_config(config, overrides)
+    lens = "camera.calibration" if isinstance(intrinsics, str | Path) else "camera.intrinsics"
+    known = {lens: intrinsics, "inputs.depth": depth, "inputs.poses": poses}
+    settings = with_settings(load_config(config, overrides), {k: v for k, v in known.items() if v is not None})
     if output is not None:
         if Path(output).resolve() == Path(input).resolve():
             raise QuorumError(f"{output} is the input; choose another folder for the run")
         check_output(Path(output), overwrite)
     source = open_source(input)
-    calibration = settings.camera.calibration
-    camera = read_camera(calibration, (source.width, source.height)) if calibration else None
+    camera, inputs = known_camera(settings.camera, (source.width, source.height)), Inputs.open(settings.inputs, source)
 
-    session = Session(settings, device=device, camera=camera, focal_hint=source.focal_hint)
-    count = 0
+    posed = all(given is not None for given in (camera, inputs.depth, inputs.poses))
+    session = Session(settings, device=device, camera=camera, focal_hint=source.focal_hint, stack=stack, posed=posed)
+    with closing(source.frames()) as frames:
+        session.preview(frames)
+    count, listed, with_depth, with_pose = 0, 0, 0, 0
     with closing(source.frames()) as frames:
         for count, frame in enumerate(frames, 1):
-            session.track(frame.image, frame.timestamp)
+            metres = inputs.depth.of(frame) if inputs.depth else None
+            pose = inputs.poses.of(frame) if inputs.poses else None
+            session.track(frame.image, frame.timestamp, metres, pose)
+            listed, with_depth, with_pose = (
+                frame.position + 1,
+                with_depth + (metres is not None),
+                with_pose + (pose is not None),
+            )
             notify(Progress(count, source.length_hint, session.keyframes))
     notify(Progress(count, count, session.keyframes, finishing=True))
     result = session.finish()
 
-    result.report.warnings = source.warnings + result.report.warnings
+    partial = [
+        f"{given.path} covers {covered} of the {count} frames"
+        for given, covered in ((inputs.depth, with_depth), (inputs.poses, with_pose))
+        if given is not None and covered < count
+    ]
+    miscounts = [] if source.listed_times else inputs.miscounts(listed)
+    result.report.warnings = [*source.warnings, *miscounts, *partial, *result.report.warnings]
     result.report.seconds = time.perf_counter() - start
     if output is not None:
         result.save(output, overwrite)

@@ -38,8 +38,14 @@ def store_depth(keyframes: Sequence[Keyframe], disparity: Tensor, curvature: Ten
     """Give keyframes their solved disparities, with poorly known cells filled in from around them."""
     weight = torch.stack([k.weight for k in keyframes])
     # A suspect cell keeps its best static explanation, or it could never clear its name.
-    curvature = curvature.view_as(disparity) / weight
+    disparity, curvature = disparity.clone(), curvature.view_as(disparity) / weight
     before = disparity.new_tensor([k.level for k in keyframes])[:, None, None]
+    for n, keyframe in enumerate(keyframes):
+        if (measured := keyframe.measured) is not None:
+            matched = curvature[n] * disparity[n].square() > HALF_CERTAIN
+            if measured.gain is None or not measured.sensor:
+                measured.fit(disparity[n], matched & (keyframe.stability > 0.5))
+            disparity[n], curvature[n] = measured.complete(disparity[n], curvature[n], matched)
     known = (curvature * before.square() / HALF_CERTAIN).clamp(max=1)
     background, surroundings = fill_layers(disparity, known, weight)
     levels = background.flatten(1).median(1).values
@@ -52,11 +58,17 @@ def store_depth(keyframes: Sequence[Keyframe], disparity: Tensor, curvature: Ten
 
 def held_depth(keyframes: Sequence[Keyframe], held: Sequence[bool], disparity: Tensor) -> ba.DisparityPrior:
     """Return a prior that keeps `held` keyframes to what is known of their depth, and the others loosely."""
-    weights = [
-        (k.precision / k.disparity.square() if hold else torch.zeros_like(k.disparity)) + SMOOTHNESS / k.level**2
-        for k, hold in zip(keyframes, held, strict=True)
-    ]
-    return ba.DisparityPrior(disparity, torch.stack(weights) * torch.stack([k.weight for k in keyframes]))
+    means, weights = list(disparity), []
+    for n, (k, hold) in enumerate(zip(keyframes, held, strict=True)):
+        weight = (
+            k.precision / k.disparity.square() if hold else torch.zeros_like(k.disparity)
+        ) + SMOOTHNESS / k.level**2
+        if k.measured is not None and not hold:  # what is known of a held keyframe includes it
+            mean, firmness = k.measured.prior(k.disparity, k.certainty)
+            weight = weight + firmness
+            means[n] = means[n].lerp(mean, firmness / weight)
+        weights.append(weight * k.weight)
+    return ba.DisparityPrior(torch.stack(means), torch.stack(weights))
 
 
 class Adjuster:

@@ -23,6 +23,7 @@ FIRST, GROWTH = 4, 1.6  # keyframes at the first global solve, and their growth 
 GROWTH_AFTER_LOOP = 1.03
 FINAL_ROUNDS, SETTLED = 6, 0.85
 EXTRA_NEIGHBOURS = 2
+FINAL_NETWORK_SHARE = 0.05  # of a depth network's precision
 
 
 class Backend:
@@ -58,15 +59,18 @@ class Backend:
         if not (edges := graph.edges()):
             return 0.0
         self._time([k for k in graph.keyframes if k not in self.timed])
+        self._share_gains()
         upset = self.consensus.reconsider()
         origins = {keyframe.segment: keyframe for keyframe in reversed(graph.keyframes)}
         batch, problem = self.adjuster.problem(edges, set(graph.keyframes) - set(origins.values()))
         state = batch.state
         if upset:  # some poses rested on a mover
             state = self._from_afar(problem, state).state
-        if len(graph.keyframes) <= YOUNG and len(origins) == len(graph.solid) == 1:
+        measured = any(keyframe.measured for keyframe in graph.keyframes)  # which leaves no doubt about near and far
+        if len(graph.keyframes) <= YOUNG and len(origins) == len(graph.solid) == 1 and not measured:
             state = self._right_way_round(problem, state)
-        problem = _around(problem, state)
+        if not measured:
+            problem = _around(problem, state)
         if _flow(batch, problem) > MIN_CALIBRATION_FLOW:
             solution = self.calibration.solve(self.adjuster, problem, state, iterations)
         else:
@@ -74,6 +78,13 @@ class Backend:
         self.adjuster.keep(batch, problem, solution)
         self.consensus.vote(graph.keyframes)
         return problem.sigma
+
+    def _share_gains(self) -> None:
+        """Give each segment one sensor gain again, which closing a loop has made differ along it."""
+        gains = {segment: self.graph.sensor_gain(segment) for segment in self.graph.solid}
+        for keyframe in self.graph.keyframes:
+            if keyframe.measured is not None and keyframe.measured.sensor:
+                keyframe.measured.gain = gains.get(keyframe.segment)
 
     def _from_afar(self, problem: ba.Problem, state: ba.State) -> ba.Solution:
         """Solve from a state too far off for the usual kernel to pull it back."""
@@ -103,6 +114,9 @@ class Backend:
     def finish(self) -> None:
         """Add the edges that the final geometry suggests, match and vote again, and solve to convergence."""
         graph = self.graph
+        for keyframe in graph.keyframes:  # by now the matches know better
+            if keyframe.measured is not None and not keyframe.measured.sensor:
+                keyframe.measured.precision = FINAL_NETWORK_SHARE * keyframe.measured.precision
         self.solve()
         self.linker.match(graph.edges(), Reach.NEAR)
         for keyframe in graph.keyframes:

@@ -15,6 +15,7 @@ from quorum.slam.consensus import Consensus, weigh
 from quorum.slam.graph import Batch, Graph, Keyframe, Shot
 from quorum.slam.linking import Linker
 from quorum.slam.loops import neighbourhood
+from quorum.slam.measured import Measured
 from quorum.slam.semantics import Semantics
 
 
@@ -78,6 +79,10 @@ class Frontend:
     def connect(self, keyframe: Keyframe, reference: Keyframe) -> None:
         """Give a new keyframe depth and edges, starting from the keyframe that it was tracked against."""
         self._inherit_depth(keyframe, reference)
+        if keyframe.measured is not None and keyframe.measured.sensor:
+            keyframe.measured.gain = self.graph.sensor_gain(keyframe.segment)
+            if keyframe.measured.gain is not None:
+                keyframe.disparity = keyframe.measured.gain * keyframe.measured.inverse_depth
         known = neighbourhood(reference) - {reference}
         nearby = self.linker.nearby(
             keyframe, [k for k in self.graph.keyframes if k in known and self.linker.has_room(k)]
@@ -95,6 +100,12 @@ class Frontend:
         self._solve_window(keyframe, embedding=True)
         self.consensus.vote([reference, keyframe])
         self.graph.sigma += 0.3 * (self._solve_window(keyframe, embedding=False) - self.graph.sigma)
+
+    def seed(self, keyframe: Keyframe, measured: Measured) -> None:
+        """Give a segment without parallax its depth, in metres, from one keyframe's measurement."""
+        measured.gain, keyframe.disparity, keyframe.precision = 1.0, measured.inverse_depth, measured.precision
+        keyframe.level = float(keyframe.disparity.median())
+        self.graph.solid.add(keyframe.segment)
 
     def _solve_window(self, keyframe: Keyframe, *, embedding: bool) -> float:
         members = self.graph.segment(keyframe.segment)

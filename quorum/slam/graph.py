@@ -12,7 +12,8 @@ from torch.nn import functional
 from quorum import ba
 from quorum.field.stability import Affinity
 from quorum.geometry import Camera
-from quorum.matching import Matches
+from quorum.matching import DepthAdvice, Matches
+from quorum.slam.measured import Measured, common_gain
 
 # A disparity known to a tenth of its value has a certainty of one half.
 HALF_CERTAIN = 100.0
@@ -49,6 +50,8 @@ class Keyframe(Shot):
     heard: Tensor  # how much evidence the verdict rests on, in [0, 1], per token
     support: Tensor  # how many views agree with the cell's depth
     worth: float = 0.0  # the share of cells that are stable and confirmed by other views
+    advice: DepthAdvice | None = None  # from a learned matcher
+    measured: Measured | None = None
     edges: dict["Keyframe", Matches] = field(default_factory=dict, repr=False)  # by target; one edge each
 
     @property
@@ -66,6 +69,8 @@ class Keyframe(Shot):
         """Make the scene in front of this keyframe `factor` times as large."""
         self.disparity, self.level = self.disparity / factor, self.level / factor
         self.velocity = torch.cat([factor * self.velocity[:3], self.velocity[3:]])
+        if self.measured is not None and self.measured.gain is not None:
+            self.measured.gain /= factor
 
 
 Edge = tuple[Keyframe, Keyframe]
@@ -112,6 +117,11 @@ class Graph:
     def segment(self, segment: int) -> list[Keyframe]:
         """Return the keyframes of one segment."""
         return [keyframe for keyframe in self.keyframes if keyframe.segment == segment]
+
+    def sensor_gain(self, segment: int) -> float | None:
+        """Return the metres in a segment's unit, if a depth sensor has shown that."""
+        gain = common_gain([k.measured for k in self.segment(segment) if k.measured and k.measured.sensor])
+        return None if gain is None else gain[0]
 
     def remove(self, keyframes: Collection[Keyframe]) -> None:
         """Take out keyframes, with their edges."""

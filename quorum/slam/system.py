@@ -1,6 +1,6 @@
 """The online system: a pose for each frame as it arrives, and final poses at the end."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import count
 
@@ -25,8 +25,9 @@ from quorum.slam.frontend import Frontend
 from quorum.slam.graph import START_SIGMA, Graph, Keyframe, Shot
 from quorum.slam.linking import Linker
 from quorum.slam.loops import Loops
+from quorum.slam.measured import Measured
 from quorum.slam.semantics import Semantics
-from quorum.slam.spool import Spool
+from quorum.slam.spool import DepthSpool, Spool
 from quorum.slam.stopwatch import Stopwatch
 from quorum.slam.tracker import Fit, Tracker
 from quorum.slam.trajectory import Anchor, Trajectory
@@ -35,6 +36,7 @@ MIN_TEXTURE = 0.05  # the share of cells that must be matchable for a frame to s
 MIN_OVERLAP = 0.7
 FADED = 0.5  # of the support that the reference gave at first
 BOOTSTRAP_PATIENCE = 2.5  # times the usual flow between keyframes
+EARLY = 0.3  # of the usual flow between keyframes, for a frame that has rare depth
 MIN_SEGMENT_FRAMES = 5
 PATIENCE = 3  # lost frames between attempts to relocalise or start afresh
 
@@ -43,10 +45,18 @@ class Slam:
     """Tracks working-size RGB frames. `camera` is at that size, and `known` if it is a calibration."""
 
     def __init__(
-        self, config: Config, camera: Camera, matcher: Matcher, semantics: Semantics | None, *, known: bool
+        self,
+        config: Config,
+        camera: Camera,
+        matcher: Matcher,
+        semantics: Semantics | None,
+        depth_network: Callable[[NDArray[np.uint8]], Tensor] | None = None,
+        *,
+        known: bool,
     ) -> None:
         graph = self.graph = Graph(camera.resized(camera.width // CELL, camera.height // CELL))
         self.config, self.matcher, self.spool, self.stopwatch = config, matcher, Spool(), Stopwatch()
+        self.depths, self.depth_network = DepthSpool(), depth_network
         self.calibration = Calibration(graph.camera, config.camera, known=known)
         self.audit = Audit(graph, self.calibration)
         self.adjuster, self.consensus = Adjuster(graph, config, semantics), Consensus(graph, config, semantics)
@@ -65,11 +75,13 @@ class Slam:
         self.best_support = 0.0  # since the references changed
         self.bootstrap: Bootstrap | None = None  # while the segment has seen no parallax
 
-    def track(self, image: NDArray[np.uint8], timestamp: float) -> Tensor | None:
-        """Return the next frame's T_camera_world, or None if it is lost."""
+    def track(self, image: NDArray[np.uint8], timestamp: float, depth: Tensor | None = None) -> Tensor | None:
+        """Return the next frame's T_camera_world, or None if it is lost. `depth` is a sensor's, in metres."""
         frame = self.trajectory.append(timestamp)
         with self.stopwatch("tracking"):
             self.spool.append(image)
+            if depth is not None:
+                self.depths.add(frame, depth)
         self._step(frame, image)
         if frame in self.anchors and self.references[0].frame == frame and self.bootstrap is None:
             with self.stopwatch("audit"):
@@ -140,6 +152,8 @@ class Slam:
         self.best_support = max(self.best_support, fit.support)
         flow = self.keyframe_flow * (1 if self.bootstrap is None else BOOTSTRAP_PATIENCE)
         expiring = fit.flow > flow or fit.overlap < MIN_OVERLAP or fit.support < FADED * self.best_support
+        if self._rare_depth(shot.frame, fit):
+            return True
         if self.bootstrap is None:
             return expiring
         with self.stopwatch("initialisation"):
@@ -148,6 +162,23 @@ class Slam:
             self._anchor_views(self.bootstrap)
         return solved or expiring
 
+    def _rare_depth(self, frame: int, fit: Fit) -> bool:
+        """Return whether a frame is worth keeping for its depth, as a sensor may be slower than the camera."""
+        if frame not in self.depths or frame - 1 in self.depths or Measured.of(self.depths[frame], sensor=True) is None:
+            return False
+        return fit.flow > EARLY * self.keyframe_flow or self.graph.sensor_gain(self.references[0].segment) is None
+
+    def _create(self, shot: Shot, image: NDArray[np.uint8], segment: int, previous: Keyframe | None) -> Keyframe:
+        with self.stopwatch("field"):
+            keyframe = self.frontend.create(shot, image, segment, previous)
+        device = keyframe.disparity.device
+        if shot.frame in self.depths:
+            keyframe.measured = Measured.of(self.depths[shot.frame].to(device), sensor=True)
+        elif self.depth_network is not None and not self.depths:
+            with self.stopwatch("depth network"):
+                keyframe.measured = Measured.of(self.depth_network(image).to(device), sensor=False)
+        return keyframe
+
     def _anchor_views(self, bootstrap: Bootstrap) -> None:
         for view in bootstrap.views:
             self.anchors[view.shot.frame] = Anchor.of(bootstrap.anchor, view.shot.pose)
@@ -155,9 +186,7 @@ class Slam:
     def _add_keyframe(self, shot: Shot, image: NDArray[np.uint8]) -> None:
         reference = self.references[0]
         shot.velocity = self.trajectory.velocity(shot.frame)
-        with self.stopwatch("field"):
-            keyframe = self.frontend.create(shot, image, reference.segment, reference)
-        self._extend(keyframe, reference)
+        self._extend(self._create(shot, image, reference.segment, reference), reference)
 
     def _extend(self, keyframe: Keyframe, reference: Keyframe) -> None:
         self.anchors[keyframe.frame] = Anchor.of(keyframe, keyframe.pose)
@@ -172,6 +201,8 @@ class Slam:
 
     def _follow(self, keyframe: Keyframe) -> None:
         self.references, self.best_support, self.bootstrap = [keyframe], 0.0, None
+        if keyframe.measured is not None and keyframe.segment not in self.graph.solid:
+            self.frontend.seed(keyframe, keyframe.measured)
         if keyframe.segment in self.graph.solid:
             # The second reference is the best-founded view of this place, which outlasts a passing mover.
             self.references += self.linker.nearby(keyframe, list(keyframe.edges))[:1]
@@ -187,8 +218,7 @@ class Slam:
         shot.velocity = torch.zeros_like(shot.velocity)
         self._end_segment(replaced=True)
         previous = self.references[0] if self.references else None
-        with self.stopwatch("field"):
-            keyframe = self.frontend.create(shot, image, next(self.segment_ids), previous)
+        keyframe = self._create(shot, image, next(self.segment_ids), previous)
         self.last = shot.frame
         with self.stopwatch("loops"):
             sighting = next(self.loops.sightings(keyframe), None) if self.config.tracking.loops else None

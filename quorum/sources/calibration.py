@@ -3,10 +3,20 @@
 import json
 import re
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, NonNegativeFloat, PositiveFloat, PositiveInt, ValidationError
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+    model_validator,
+)
 
+from quorum.config.schema import CameraConfig
 from quorum.errors import QuorumError
 from quorum.geometry import Camera
 from quorum.sources.text import read_text
@@ -14,6 +24,7 @@ from quorum.sources.text import read_text
 # Lens terms that other tools write. Ignoring one would bend the map without any sign of why.
 LENS_TERM = re.compile(r"[kps]\d|d|xi|skew|.*(dist|coeff|fisheye).*")
 OTHER_PROJECTION = re.compile(r"fisheye|equidistant|equirect|kannala|omni", re.IGNORECASE)
+MAX_OFF_CENTRE = 0.12  # of a side; bare numbers that are further off were most likely meant for another size
 
 
 class _CameraFile(BaseModel):
@@ -28,6 +39,12 @@ class _CameraFile(BaseModel):
     k1: float = 0.0
     k2: float = 0.0
     readout: NonNegativeFloat = 0.0
+
+    @model_validator(mode="before")
+    @classmethod
+    def _unwrap(cls, values: Any) -> Any:
+        """Replica's file keeps the values under "camera"."""
+        return values["camera"] if isinstance(values, dict) and isinstance(values.get("camera"), dict) else values
 
 
 def same_aspect(a: tuple[int, int], b: tuple[int, int]) -> bool:
@@ -56,6 +73,21 @@ def read_camera(path: Path, size: tuple[int, int] | None = None) -> Camera:
     if not same_aspect(size, (file.w, file.h)):
         raise QuorumError(f"{path} calibrates {file.w}x{file.h} images, but the frames are {size[0]}x{size[1]}")
     return camera.resized(*size)
+
+
+def known_camera(config: CameraConfig, size: tuple[int, int]) -> Camera | None:
+    """Return the camera that the settings give for frames of this size, if they give one."""
+    if config.intrinsics is None:
+        return read_camera(config.calibration, size) if config.calibration else None
+    if config.calibration:
+        raise QuorumError("camera.intrinsics and camera.calibration are both set; keep one")
+    camera = Camera(*size, *config.intrinsics)
+    if max(abs(camera.cx / camera.width - 0.5), abs(camera.cy / camera.height - 0.5)) > MAX_OFF_CENTRE:
+        raise QuorumError(
+            f"the principal point {camera.cx:g}, {camera.cy:g} is far from the middle of these {size[0]}x{size[1]} "
+            "frames: give fx,fy,cx,cy in their pixels, or a calibration file that states its image size"
+        )
+    return camera
 
 
 def write_camera(path: Path, camera: Camera) -> None:

@@ -15,9 +15,10 @@ SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".ppm", "
 UNIX_TIME = re.compile(r"\d{10}\.\d+")
 
 
-def list_images(folder: Path) -> list[tuple[float, Path]]:
+def list_images(folder: Path, prefix: str = "") -> list[tuple[float, Path]]:
     """Return a folder's images in natural order, timed by their names if those are Unix times."""
     paths = [path for path in folder.iterdir() if path.suffix.lower() in SUFFIXES and not path.name.startswith(".")]
+    paths = [path for path in paths if path.name.startswith(prefix)]
     if not paths:
         raise QuorumError(f"{folder} holds neither an rgb.txt nor images ({' '.join(SUFFIXES)})")
     if all(UNIX_TIME.fullmatch(path.stem) for path in paths):
@@ -31,6 +32,7 @@ class ImageReader:
     def __init__(self, entries: list[tuple[float, Path]]) -> None:
         self._entries = entries
         self.length_hint: int | None = len(entries)
+        self.listed_times: list[float] | None = [time for time, _ in entries]
         self.focal_35mm = _exif_focal(entries[0][1])
 
     def read(self, warn: Warn) -> Pictures:
@@ -38,8 +40,7 @@ class ImageReader:
             image = _decode(path)
             if image is None:
                 warn("skipped missing or unreadable images", str(path))
-            else:
-                yield timestamp, image
+            yield timestamp, image
 
 
 def _natural_order(path: Path) -> tuple[list[str | int], str]:

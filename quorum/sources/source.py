@@ -9,6 +9,7 @@ import cv2
 import numpy as np
 
 from quorum.errors import QuorumError
+from quorum.sources import replica
 from quorum.sources.calibration import same_aspect
 from quorum.sources.images import ImageReader, list_images
 from quorum.sources.prefetch import prefetch
@@ -29,6 +30,7 @@ class Frame:
     index: int  # from 0, over the frames that could be read
     timestamp: float  # seconds
     image: Image  # (height, width, 3) RGB, upright
+    position: int  # from 0, counting the frames that were skipped too
 
 
 class Source:
@@ -38,9 +40,10 @@ class Source:
         self._reader = reader
         self._problems: dict[str, list[str]] = {}
         with closing(reader.read(self._warn)) as pictures:
-            first = next(pictures, None)
+            first = next(((time, image) for time, image in pictures if image is not None), None)
         if first is None:
             raise QuorumError("; ".join([f"{path} has no readable frame", *self.warnings]))
+        self.start, self.listed_times = first[0], reader.listed_times
         self.height: int = first[1].shape[0]
         self.width: int = first[1].shape[1]
         if not all(MIN_SIDE <= side <= MAX_SIDE for side in (self.width, self.height)):
@@ -79,7 +82,9 @@ class Source:
         self._problems = {}
         index, previous, size = 0, None, (self.width, self.height)
         with closing(self._reader.read(self._warn)) as pictures:
-            for timestamp, image in pictures:
+            for position, (timestamp, image) in enumerate(pictures):
+                if image is None:
+                    continue
                 height, width = image.shape[:2]
                 if timestamp == previous:
                     self._warn("skipped frames that repeat a timestamp", f"at {timestamp:.3f} s")
@@ -91,15 +96,17 @@ class Source:
                         continue
                     self._warn(f"resized frames to {self.width}x{self.height}", where)
                     image = np.asarray(cv2.resize(image, size, interpolation=cv2.INTER_AREA), np.uint8)
-                yield Frame(index, timestamp, image)
+                yield Frame(index, timestamp, image, position)
                 index, previous = index + 1, timestamp
 
 
 def open_source(path: str | Path) -> Source:
-    """Open a video file, a folder of images, or a TUM folder (one that has an `rgb.txt`)."""
+    """Open a video file, a folder of images, a TUM folder (one that has an `rgb.txt`) or a Replica scene."""
     path = Path(path)
     if (path / FRAME_LIST).is_file():
         return Source(path, ImageReader(read_frame_list(path / FRAME_LIST)))
+    if replica.is_scene(path):
+        return Source(path, ImageReader(replica.list_frames(path)))
     if path.is_dir():
         return Source(path, ImageReader(list_images(path)))
     if not path.is_file():

@@ -24,6 +24,7 @@ class VideoReader:
 
     def __init__(self, path: Path) -> None:
         self._path = path
+        self.listed_times: list[float] | None = None
         with self._open() as container:
             stream = container.streams.best("video")
             if not isinstance(stream, av.VideoStream) or not stream.codec_context or stream.name in TEXT_CODECS:
