@@ -1,8 +1,8 @@
 """The world frame in which z is up, x follows the walls and the floor is at zero."""
 
 import math
-from collections import Counter
 from collections.abc import Mapping, Sequence
+from itertools import compress
 
 import torch
 from torch import Tensor
@@ -18,6 +18,7 @@ from quorum.metric.edges import edge_planes
 from quorum.metric.gravity import Cues, find_vertical
 from quorum.metric.labels import floors_and_lying
 from quorum.metric.patches import Patches, flat_patches
+from quorum.metric.segments import main_views
 
 MAX_VIEWS = 32
 LEVEL = math.cos(math.radians(15))
@@ -41,8 +42,7 @@ def find_upright(
     views = [view for view in views if view.T_world_camera.isfinite().all()]
     if not views:
         return Similarity(), Ground("none: no frame was tracked")
-    largest = Counter(view.segment for view in views).most_common(1)[0][0]
-    views = [view for view in views if view.segment == largest]
+    views = list(compress(views, main_views(torch.tensor([view.segment for view in views]))))
     chosen = views[:: math.ceil(len(views) / MAX_VIEWS)]
     poses = torch.stack([view.T_world_camera for view in chosen])
     hinted = [view.T_world_camera[:3, :3] @ hints[view.frame].cpu().double() for view in views if view.frame in hints]
