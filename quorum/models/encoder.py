@@ -1,6 +1,5 @@
 """What the rest of the system expects of an image encoder."""
 
-from collections.abc import Sequence
 from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
@@ -27,8 +26,11 @@ class Encoder(Protocol):
 
 @runtime_checkable
 class Describer(Protocol):
-    """An encoder that can also embed a whole image as one vector, which names a thing better than its tokens do."""
+    """An encoder that can also embed a crop as one vector, which names small things better than its tokens do."""
 
-    def describe(self, images: Sequence[NDArray[np.uint8]]) -> Tensor:
-        """Return unit float32 embeddings (n, d), on the CPU, of square RGB images of one size."""
+    def describe(self, images: Tensor, focus: Tensor) -> Tensor:
+        """Return unit float32 embeddings (n, d), on the CPU, of uint8 RGB crops (n, s, s, 3).
+
+        `focus` (n, s, s), in [0, 1], marks the part of each crop that is to be described. The rest is context.
+        """
         ...

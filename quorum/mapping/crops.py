@@ -1,0 +1,37 @@
+"""Embedding one thing at a time. A crop spends all the encoder's tokens on what had a few in the whole image."""
+
+from collections.abc import Iterable
+
+import cv2
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from quorum.models.encoder import Describer
+
+SIDE = 96  # pixels; 64 names far fewer things, and 176 costs four times as much for no more
+MARGIN, PADDING = 1.1, 6  # a factor and pixels, around the outline
+MAX_STRETCH = 2.0  # of a long thing, towards a square
+FADE = 0.8  # how far the surroundings are blended into their mean colour
+
+
+def embed_crops(encoder: Describer, sightings: Iterable[tuple[NDArray[np.uint8], Tensor]]) -> Tensor:
+    """Return the unit embeddings (n, d) of one or more things, each given as an RGB image and a mask of its size."""
+    images, focus = zip(*(crop(image, mask) for image, mask in sightings), strict=True)
+    return encoder.describe(torch.stack(images), torch.stack(focus))
+
+
+def crop(image: NDArray[np.uint8], mask: Tensor) -> tuple[Tensor, Tensor]:
+    """Return a square picture of what a mask (h, w) covers, with its surroundings faded, and the mask within it."""
+    covered = mask.numpy().astype(np.uint8)
+    left, top, *sides = cv2.boundingRect(covered)
+    width, height = (round(MARGIN * max(side, max(sides) / MAX_STRETCH)) + PADDING for side in sides)
+    centre = left + (sides[0] - 1) / 2, top + (sides[1] - 1) / 2
+    method = cv2.INTER_AREA if width * height > SIDE**2 else cv2.INTER_CUBIC
+    picture = cv2.resize(cv2.getRectSubPix(image, (width, height), centre), (SIDE, SIDE), interpolation=method)
+    focus = cv2.resize(cv2.getRectSubPix(covered.astype(np.float32), (width, height), centre), (SIDE, SIDE))
+    near = cv2.GaussianBlur(cv2.dilate(focus, np.ones((SIDE // 12 | 1,) * 2)), (0, 0), SIDE / 40)[..., None]
+    surroundings = np.average(picture.reshape(-1, 3), 0, 1.001 - focus.ravel())
+    faded = picture + FADE * (1 - near) * (surroundings - picture)
+    return torch.from_numpy(faded.round().clip(0, 255).astype(np.uint8)), torch.from_numpy(focus)
