@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
@@ -35,6 +36,7 @@ MIN_SIGHTINGS = 2  # over the voxels of a cell; one voxel seen once is as likely
 PROBE = 0.1  # metres above the band's lower end: a cell is free if a camera saw through it at this height
 RANGE = 15.0  # metres up to which a camera does that
 CAMERA_RADIUS = 0.2  # metres of the camera's own path, which it never sees
+MAX_STEP = 0.5  # metres between keyframes, beyond which the camera may not have gone straight
 MARGIN = 0.5  # metres of grid around everything
 MAX_CELLS = 25_000_000
 YAML = """image: {image}
@@ -122,7 +124,8 @@ def cost_grid(
     occupied = count(in_band) >= MIN_SIGHTINGS
     if (gap := round(world.voxel_size / grid.resolution)) > 1:  # cells finer than voxels would leave holes in walls
         occupied = cv2.dilate(occupied.astype(np.uint8), np.ones((gap | 1, gap | 1), np.uint8)) > 0
-    free = (count(np.abs(points[:, 2]) < band[0]) > 0) | _swept(grid, path, CAMERA_RADIUS)
+    walks = np.split(path, 1 + np.flatnonzero(np.linalg.norm(np.diff(path, axis=0), axis=1) > MAX_STEP))
+    free = (count(np.abs(points[:, 2]) < band[0]) > 0) | _swept(grid, walks, CAMERA_RADIUS)
     free |= _seen_through(grid, world, views.nonzero()[:, 0].tolist(), min(band[0] + PROBE, band[1]))
     for motion, (peak, reach) in CLEARANCES.items():
         ids = [thing.id for thing in things if thing.motion == motion]
@@ -131,7 +134,7 @@ def cost_grid(
             for thing, track in zip(movers, tracks, strict=True):
                 half = thing.box.extent[2] / 2
                 if track[:, 2].min() - half <= band[1] and track[:, 2].max() + half >= band[0]:
-                    sources |= _swept(grid, track, max(thing.box.size[:2]) / 2)
+                    sources |= _swept(grid, [track], max(thing.box.size[:2]) / 2)
         if sources.any():
             distance = grid.resolution * distance_transform_edt(~sources)
             np.maximum(grid.costs, peak * np.exp(-distance / reach), out=grid.costs)
@@ -161,10 +164,11 @@ def _empty_grid(points: NDArray[np.floating], resolution: float, level: Similari
     return CostGrid(np.zeros((int(height), int(width)), np.float32), origin, resolution, level.T_new_old.numpy())
 
 
-def _swept(grid: CostGrid, path: NDArray[np.floating], radius: float) -> NDArray[np.bool_]:
-    """Return the cells that a disc covers on its way along a path (n, 3)."""
-    canvas, corners = np.zeros(grid.costs.shape, np.uint8), grid.cells(np.concatenate([path[:1], path]))
-    cv2.polylines(canvas, [corners], False, (1,), min(max(1, round(2 * radius / grid.resolution)), 32767))
+def _swept(grid: CostGrid, paths: list[NDArray[Any]], radius: float) -> NDArray[np.bool_]:
+    """Return the cells that a disc covers on its way along each path (n, 3)."""
+    canvas = np.zeros(grid.costs.shape, np.uint8)
+    corners = [grid.cells(np.concatenate([path[:1], path])) for path in paths]  # a lone point would draw nothing
+    cv2.polylines(canvas, corners, False, (1,), min(max(1, round(2 * radius / grid.resolution)), 32767))
     return canvas > 0
 
 

@@ -10,7 +10,7 @@ from torch.nn import functional as F
 DIRECTIONS = 2000  # 4.5° apart
 SEARCH_SAMPLES = 3000
 SEARCH_WIDTH = math.radians(7)
-FIT_WIDTHS = [math.radians(degrees) for degrees in (8, 8, 6, 6, 4, 4, 3, 3, 3, 3)]
+FIT_WIDTHS = [math.radians(degrees) for degrees in (8, 8, 6, 6, 4, 4, 3, 3, 2, 2, 2)]
 
 # What a direction gains in the search if all surfaces agree with it. A room fits six directions about equally well,
 # so labels, hints and the way that cameras are held choose among those.
@@ -19,10 +19,13 @@ LABEL, HINT, CAMERA_TILT, CAMERA_ROLL = 2.0, 4.0, 0.7, 0.5
 USUAL_PITCH = math.radians(15)  # below the horizon: people film downwards more often than upwards
 
 # Weights in the fit. Cameras are pitched freely but seldom rolled; both count only where nothing else does.
-FIT_EDGES, FIT_HINT, FIT_ROLL, FIT_TILT = 0.5, 1e-2, 1e-3, 5e-6
+FIT_EDGES, FIT_CHORDS, FIT_HINT, FIT_ROLL, FIT_TILT = 0.5, 2.0, 1e-2, 1e-3, 5e-6
+CHORD_STEPS = (7, 17, 41, 97)
+ROUGHLY_LEVEL = math.cos(math.radians(25))
 FULL_EDGES = 2.0  # image sides of edge per view from which more edges are not more evidence
 SUPPORT_WIDTH = math.radians(15)
 MIN_SUPPORT = 0.02  # of the views' area, beyond what chance gives
+LEVEL_SURFACES = "level surfaces"
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,8 @@ class Cues:
 
     rotations: Tensor  # (v, 3, 3) of the cameras
     hints: Tensor  # (h, 3) unit up directions from a network
-    normals: Tensor  # (n, 3) of flat patches
+    points: Tensor  # (n, 3) of flat patches
+    normals: Tensor  # (n, 3) likewise
     coverage: float  # the share of the views' area that those patches have
     lying: Tensor  # (n,) in [-1, 1]: 1 on what the field takes for a floor, -1 on a wall
     edges: Tensor  # (m, 3) normals of the planes through edges
@@ -40,44 +44,63 @@ class Cues:
 
 def find_vertical(cues: Cues) -> tuple[Tensor, list[str]]:
     """Return the unit up direction (3,) in float64, and the names of the cues that it rests on."""
-    up = _search(cues)
+    start, hinted = _search(cues), max(len(cues.hints), 1)
+    rights, ups = cues.rotations[:, :, 0], cues.rotations[:, :, 1]
+    prior = _Term(rights, FIT_ROLL / len(rights)).form() + _Term(ups, FIT_TILT / len(ups), along=True).form()
+    prior += _Term(cues.hints, FIT_HINT / hinted, along=True).form()
     share = cues.coverage / max(len(cues.normals), 1)
-    lengths = FIT_EDGES * cues.lengths / max(float(cues.lengths.sum()), FULL_EDGES)
-    rights, ups, identity = cues.rotations[:, :, 0], -cues.rotations[:, :, 1], torch.eye(3, dtype=torch.float64)
+    terms = {
+        LEVEL_SURFACES: _Term(cues.normals, share, along=True),
+        "upright surfaces": _Term(cues.normals, share),
+        "upright edges": _Term(cues.edges, FIT_EDGES * cues.lengths / max(float(cues.lengths.sum()), FULL_EDGES)),
+    }
+    up = _fit(start, prior, list(terms.values()))
+    # A cue that agrees no better than by chance would only echo the start.
+    names = [name for name, term in terms.items() if term.support(up) >= MIN_SUPPORT]
+    used = [terms[name] for name in names]
+    if LEVEL_SURFACES in names:
+        used.append(_Term(_chords(cues.points[cues.normals @ up > ROUGHLY_LEVEL]), FIT_CHORDS * share))
+    up = _fit(up, prior, used)
+    return F.normalize(up.double(), dim=0), names + ["a network's estimate"] * bool(len(cues.hints))
 
-    def across(vectors: Tensor, weights: Tensor | float) -> Tensor:
-        """Return the quadratic form that is least for an up at right angles to the vectors."""
-        return (vectors.double().T * weights) @ vectors.double()
 
-    def along(vectors: Tensor, weights: Tensor | float) -> Tensor:
-        scatter = across(vectors, weights)
-        return scatter.trace() * identity - scatter
+@dataclass(frozen=True)
+class _Term:
+    """Unit vectors (n, 3) that should be at right angles to the vertical, or `along` it."""
 
-    prior = across(rights, FIT_ROLL / len(rights)) + along(ups, FIT_TILT / len(ups))
-    prior += along(cues.hints, FIT_HINT / max(len(cues.hints), 1))
-    names = ["level surfaces", "upright surfaces", "upright edges"]
-    while True:  # without the cues that agree no better than by chance, which would only echo the start
-        fitted, support = up, {}
-        for width in FIT_WIDTHS:
-            cosines, sines = cues.normals @ fitted, cues.edges @ fitted
-            terms = {
-                "level surfaces": (along, cues.normals, share, 1 - cosines.square()),
-                "upright surfaces": (across, cues.normals, share, cosines.square()),
-                "upright edges": (across, cues.edges, lengths, sines.square()),
-            }
-            total = prior.clone()
-            for name in names:
-                form, vectors, weights, errors = terms[name]
-                total += form(vectors, weights * _near(errors, width))
-                # Directions at random put half as much into a band as into one twice as wide, and less into a cap.
-                excess = 2 * _near(errors, SUPPORT_WIDTH) - _near(errors, 2 * SUPPORT_WIDTH)
-                support[name] = float((weights * excess).sum())
-            solution = torch.linalg.eigh(total).eigenvectors[:, 0]
-            fitted = (solution if solution @ up.double() >= 0 else -solution).float()
-        supported = [name for name in names if support[name] >= MIN_SUPPORT]
-        if supported == names:
-            return F.normalize(fitted.double(), dim=0), names + ["a network's estimate"] * bool(len(cues.hints))
-        names = supported
+    vectors: Tensor
+    weights: Tensor | float
+    along: bool = False
+
+    def agreement(self, up: Tensor, width: float) -> Tensor:
+        squares = (self.vectors @ up).square()
+        return _near(1 - squares if self.along else squares, width)
+
+    def support(self, up: Tensor) -> float:
+        """Return the weight that agrees beyond chance, which puts at most half as much in a width as in twice that."""
+        excess = 2 * self.agreement(up, SUPPORT_WIDTH) - self.agreement(up, 2 * SUPPORT_WIDTH)
+        return float((self.weights * excess).sum())
+
+    def form(self, trust: Tensor | float = 1.0) -> Tensor:
+        """Return the matrix (3, 3) whose quadratic form is the weighted sum of squared errors."""
+        scatter = (self.vectors.double().T * self.weights * trust) @ self.vectors.double()
+        return scatter.trace() * torch.eye(3) - scatter if self.along else scatter
+
+
+def _fit(up: Tensor, prior: Tensor, terms: list[_Term]) -> Tensor:
+    for width in FIT_WIDTHS:
+        total = sum((term.form(term.agreement(up, width)) for term in terms), prior)
+        solution = torch.linalg.eigh(total).eigenvectors[:, 0].float()
+        up = solution if solution @ up >= 0 else -solution
+    return up
+
+
+def _chords(points: Tensor) -> Tensor:
+    """Return the directions between level patches. On one surface they are far more exact than the patches' normals.
+
+    Patches are in order of view, so most pairs share one, and drift does not enter.
+    """
+    return F.normalize(torch.cat([points[step:] - points[:-step] for step in CHORD_STEPS]), dim=1)
 
 
 def _search(cues: Cues) -> Tensor:

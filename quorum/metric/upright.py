@@ -15,7 +15,7 @@ from quorum.geometry.similarity import Similarity
 from quorum.geometry.view import DepthView
 from quorum.mapping.frame import Ground
 from quorum.metric.edges import edge_planes
-from quorum.metric.gravity import Cues, find_vertical
+from quorum.metric.gravity import FULL_EDGES, Cues, find_vertical
 from quorum.metric.labels import floors_and_lying
 from quorum.metric.patches import Patches, flat_patches
 from quorum.metric.segments import main_views
@@ -23,8 +23,8 @@ from quorum.metric.segments import main_views
 MAX_VIEWS = 32
 LEVEL = math.cos(math.radians(15))
 WALL_WIDTH = math.radians(5)
-MIN_WALLS = 0.02  # of the views' area
-MIN_FLOOR = 0.003  # likewise
+MIN_WALLS = 0.03  # of the views' area, or of their edges
+MIN_FLOOR = 0.003  # of the views' area
 FLOOR_BAND = 0.04  # of the cameras' height over it
 FLOOR_LABEL = 0.3  # least mean probability of being a floor
 LOWER_FLOOR = 0.2  # of the support of the best floor, from which a lower one is preferred
@@ -55,9 +55,10 @@ def find_upright(
     edges, lengths = edge_planes(chosen, camera)
     rotations, coverage = poses[:, :3, :3].float(), len(patches.points) / patches.windows
     known = F.normalize(known[known.isfinite().all(1)], dim=1)
-    up, names = find_vertical(Cues(rotations, known, patches.normals, coverage, lying, edges, lengths / len(chosen)))
+    cues = Cues(rotations, known, patches.points, patches.normals, coverage, lying, edges, lengths / len(chosen))
+    up, names = find_vertical(cues)
 
-    x = _heading(patches, up, poses[0, :3, :3])
+    x = _heading(cues, up, poses[0, :3, :3])
     rotation = torch.stack([x, torch.linalg.cross(up, x), up])
     origin = rotation @ poses[0, :3, 3]
     floor = _floor(patches, floors, up.float(), float((poses[:, :3, 3] @ up).median()))
@@ -68,23 +69,28 @@ def find_upright(
     return Similarity(from_parts(rotation, -origin)), Ground(source, floor=None if floor is None else 0.0)
 
 
-def _heading(patches: Patches, up: Tensor, R_world_first: Tensor) -> Tensor:
+def _heading(cues: Cues, up: Tensor, R_world_first: Tensor) -> Tensor:
     """Return the level direction along or across the dominant walls that is nearest the first camera's right."""
     right, _, forward = R_world_first.T
     if (right @ up).abs() > LEVEL:  # a camera on its side
         right = torch.linalg.cross(forward, up)
     x = F.normalize(right - (right @ up) * up, dim=0)
     y = torch.linalg.cross(up, x)
-    normals = patches.normals.double()
-    normals = normals[(normals @ up).square() < 1 - LEVEL**2]
-    phases = 4 * torch.atan2(normals @ y, normals @ x)  # walls at right angles to each other share a phase
+    normals, edges = cues.normals.double(), cues.edges.double()
+    walls = (normals @ up).square() < 1 - LEVEL**2
+    # Blank walls have no depth, but level edges run along them. Those that may be upright or on the horizon are vague.
+    slanted = ((edges @ up).square() > 1 - LEVEL**2) & ((edges @ up).abs() < LEVEL)
+    directions = torch.cat([normals[walls], edges[slanted]])
+    areas = torch.full((int(walls.sum()),), cues.coverage / max(len(normals), 1))
+    weights = torch.cat([areas, cues.lengths[slanted] / max(float(cues.lengths.sum()), FULL_EDGES)])
+    phases = 4 * torch.atan2(directions @ y, directions @ x)  # walls at right angles to each other share a phase
     candidates = torch.linspace(-math.pi, math.pi, 91, dtype=torch.float64)
-    agree = (phases - candidates[:, None]).cos() > math.cos(4 * WALL_WIDTH)
-    counts = agree.sum(1)
-    if counts.max() - counts.median() < MIN_WALLS * patches.windows:
+    votes = weights * ((phases - candidates[:, None]).cos() > math.cos(4 * WALL_WIDTH))
+    totals = votes.sum(1)
+    if totals.max() - totals.median() < MIN_WALLS:
         return x
-    phases = phases[agree[counts.argmax()]]
-    angle = torch.atan2(phases.sin().sum(), phases.cos().sum()) / 4
+    best = votes[totals.argmax()].double()
+    angle = torch.atan2(best @ phases.sin(), best @ phases.cos()) / 4
     return angle.cos() * x + angle.sin() * y
 
 

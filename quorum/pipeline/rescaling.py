@@ -9,7 +9,6 @@ import numpy as np
 from quorum.errors import QuorumError
 from quorum.geometry.similarity import Similarity
 from quorum.mapping.frame import Scale
-from quorum.mapping.objects import MapObject
 from quorum.metric.measurements import OUTLINE_ERROR
 from quorum.metric.scale import MAP_ERROR
 from quorum.pipeline.result import Run
@@ -43,7 +42,7 @@ def rescale(
             raise QuorumError("each of the two points must be three finite numbers")
         length, error, what = math.dist(*points), voxel, "between two points"
     elif objects is not None:
-        first, second = (_object(run, number) for number in objects)
+        first, second = map(run.map.object, objects)
         _check_joined(*(int(run.map.views.segments[thing.best_view.view]) for thing in (first, second)))
         length = math.dist(first.box.centre, second.box.centre)
         error = math.hypot(voxel, *(OUTLINE_ERROR * max(thing.box.size) for thing in (first, second)))
@@ -54,7 +53,7 @@ def rescale(
         length, error = math.dist(*run.poses[rows, :3, 3]), CAMERA_NOISE * voxel
         what = f"between the cameras of frames {frames[0]} and {frames[1]}"
     elif height is not None:
-        thing = _object(run, height)
+        thing = run.map.object(height)
         if run.map.ground is None:
             raise QuorumError("this map does not know which way is up: use --points, --objects or --frames")
         length = float(np.abs(np.array(thing.box.axes) @ run.map.ground.up) @ thing.box.size)
@@ -66,13 +65,6 @@ def rescale(
     scale = Scale(f"given: {metres:g} m {what}", math.hypot(error / length, MAP_ERROR))
     run = run.transformed(Similarity(scale=metres / length))
     return replace(run, map=replace(run.map, scale=scale), report=replace(run.report, scale_source=scale.source))
-
-
-def _object(run: Run, number: int) -> MapObject:
-    for thing in run.map.objects:
-        if thing.id == number:
-            return thing
-    raise QuorumError(f"the map has no object {number}: `quorum query` gives the ids")
 
 
 def _row(run: Run, frame: int) -> int:
