@@ -45,6 +45,8 @@ def _gelu(values: Tensor) -> Tensor:
 class TextEncoder:
     """Embeds text in the space of `Tokens.language`. Nothing is loaded until a text has to be encoded."""
 
+    language_model = hub.LANGUAGE_MODEL
+
     def __init__(self, device: torch.device | str = "cpu") -> None:
         self.device = torch.device(device)
 
@@ -66,7 +68,7 @@ class TextEncoder:
 
     def encode_cached(self, texts: Sequence[str]) -> Tensor:
         """Return `encode(texts)` from the user's cache, computing and storing it if it is not there."""
-        key = hashlib.sha256(json.dumps([hub.LANGUAGE_MODEL, list(texts)]).encode()).hexdigest()
+        key = hashlib.sha256(json.dumps([self.language_model, list(texts)]).encode()).hexdigest()
         path = cache_folder() / f"text-{key[:32]}.safetensors"
         with suppress(OSError, SafetensorError, KeyError):
             return load_file(path)["embeddings"].to(self.device)
@@ -94,7 +96,7 @@ class TextEncoder:
 
     @cached_property
     def _tokenizer(self) -> Tokenizer:
-        return Tokenizer.from_file(str(hub.fetch(hub.LANGUAGE_MODEL, "tokenizer.json")))
+        return Tokenizer.from_file(str(hub.fetch(self.language_model, "tokenizer.json")))
 
     @cached_property
     def _layers(self) -> nn.Module:

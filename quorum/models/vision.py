@@ -18,6 +18,8 @@ STRUCTURE_PATCH = 14
 LANGUAGE_SIDE = 256  # the size SigLIP2 was trained at; larger inputs give worse tokens
 LANGUAGE_GRID = 16
 AFFINITY_SHARPNESS = 8.0
+CROP_BATCH = 16
+SURROUNDINGS = 0.02  # the weight of a patch outside the focus of a crop
 IMAGENET_MEAN, IMAGENET_DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 TIMM_NAMES = {  # parts of DINOv2's parameter names in transformers, and in timm
     "embeddings.cls_token": "cls_token",
@@ -74,7 +76,7 @@ class PooledSiglip:
         self.device = torch.device(device)
         self.dtype = dtype or hub.fast_dtype(self.device)
         language = hub.read_weights(hub.fetch(hub.LANGUAGE_MODEL, hub.LANGUAGE_WEIGHTS), "visual.trunk.")
-        self._siglip = _assemble("vit_base_patch16_siglip_256", language)
+        self._siglip = _assemble("vit_base_patch16_siglip_256", language, dynamic_img_size=True)
         self._dino = _assemble("vit_small_patch14_dinov2", _structure_weights(), dynamic_img_size=True)
         for model in (self._siglip, self._dino):
             model.to(self.device, self.dtype)
@@ -87,6 +89,18 @@ class PooledSiglip:
         language = F.interpolate(self.language(image).permute(2, 0, 1)[None], (rows, columns), mode="bilinear")
         pooled = pool_by_affinity(language.flatten(2)[0].T, structure.flatten(0, 1))
         return Tokens(structure, pooled.unflatten(0, (rows, columns)))
+
+    @torch.no_grad()
+    def describe(self, images: Tensor, focus: Tensor) -> Tensor:
+        """Return unit embeddings (n, 768), on the CPU, of the parts `focus` (n, s, s) of RGB crops (n, s, s, 3)."""
+        embeddings = []
+        for crops, parts in zip(images.split(CROP_BATCH), focus.split(CROP_BATCH), strict=True):
+            pixels = crops.to(self.device).permute(0, 3, 1, 2) / 127.5 - 1
+            shares = F.adaptive_avg_pool2d(parts.to(self.device), crops.shape[1] // 16).flatten(1)
+            bias = (shares + SURROUNDINGS).log()[:, None, None].to(self.dtype)
+            tokens = self._siglip.forward_features(pixels.to(self.dtype))
+            embeddings.append(self._siglip.attn_pool(tokens, attn_mask=bias))
+        return F.normalize(torch.cat(embeddings).float(), dim=-1).cpu()
 
     def structure(self, image: NDArray[np.uint8], rows: int, columns: int) -> Tensor:
         """Return DINOv2's patch tokens (rows, columns, 384)."""
