@@ -1,0 +1,114 @@
+"""From cells to pixels: each pixel chooses among the surfaces around it.
+
+A patch that holds any of a thing's outline matches at the thing's depth, so cells make things fat and end them in
+ramps. Next to an outline both depths often explain the other views equally well, and then colour has to decide.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from quorum.depth.agreement import Sheet
+from quorum.depth.photo import PhotoCost, difference
+from quorum.depth.warp import Grid, resized
+
+# Costs are in grey levels of mismatch with other views.
+COLOUR_COST = 0.1  # per grey level between a pixel and the cell that a surface comes from
+DOUBT_COST = 1.0  # of a surface from a cell with no trust
+NEARNESS_COST, MAX_NEARNESS = 2.0, 0.15  # per unit of log disparity: the error is nearly always on the near side
+OWN_BONUS, PLANE_BONUS, FLOOD_BONUS = 0.3, 0.5, 1.0
+FLOOD_COST = 0.4  # per cell
+MAX_COLOUR = 40
+SHIFT = 2  # cells; half a patch and the ramp
+PLANE_REACH, PLANE_DENSITY = 3.0, 0.25  # cells, and the share of them on a plane that is full support
+SEED_TRUST = 0.5
+FARTHEST = 0.3  # of the cell's own disparity
+
+
+class Proposal(NamedTuple):
+    """A surface for every pixel, the colour where it comes from, and its cost; at any size."""
+
+    disparity: Grid
+    colour: Grid
+    cost: Grid
+
+
+def sharpen(
+    image: Grid, start: Grid, cells: Sheet, planes: Grid, on_plane: Grid, photo: PhotoCost
+) -> tuple[Grid, Grid]:
+    """Return the disparity of each pixel of an RGBA image, and its mismatch with other views.
+
+    `start` is the first guess at each pixel. `planes` (k, h, w) are the disparities of the view's large planes at its
+    cells, and `on_plane` says how closely the cells lie on them.
+    """
+    colours = resized(image, cells.trust.shape, cv2.INTER_AREA)
+    slopes = _slope(cells.disparity), np.ascontiguousarray(_slope(cells.disparity.T).T)
+    own = Proposal(start, colours, DOUBT_COST * (1 - cells.trust) - OWN_BONUS)
+    proposals = [own, *_shifted(cells, colours, slopes), _flooded(image, cells, colours, slopes)]
+    if len(planes):
+        proposals.append(_planar(cells, colours, planes, on_plane))
+
+    least, (disparity, mismatch) = np.full_like(start, np.inf), np.zeros((2, *start.shape), np.float32)
+    for proposal in proposals:
+        candidate, colour, prior = (resized(grid, start.shape) for grid in proposal)
+        candidate = np.maximum(candidate, FARTHEST * start)
+        cost = photo(candidate)
+        total = cost + prior + NEARNESS_COST * (candidate / start - 1).clip(-MAX_NEARNESS, MAX_NEARNESS)
+        total += np.float32(COLOUR_COST / 3) * np.minimum(difference(colour, image), 3 * MAX_COLOUR)
+        better = (total < least).view(np.uint8)
+        for source, target in ((total, least), (candidate, disparity), (cost, mismatch)):
+            cv2.copyTo(source, better, target)
+    return cv2.medianBlur(disparity, 5), mismatch
+
+
+def _slope(disparity: Grid) -> Grid:
+    """Return the change per cell along rows, from the gentler side, so that a step is not taken for a slope."""
+    steps = np.diff(np.pad(disparity, ((0, 0), (1, 1)), "reflect", reflect_type="odd"))
+    left, right = steps[:, :-1], steps[:, 1:]
+    return cv2.medianBlur(np.ascontiguousarray(left.clip(np.minimum(right, 0), np.maximum(right, 0))), 5)
+
+
+def _shifted(cells: Sheet, colours: Grid, slopes: tuple[Grid, Grid]) -> Iterator[Proposal]:
+    """Yield the surfaces of the cells a little way off on each side, continued to here."""
+    height, width = cells.trust.shape
+    for x, y in ((SHIFT, 0), (-SHIFT, 0), (0, SHIFT), (0, -SHIFT)):
+        rows, columns = (np.arange(height) + y).clip(0, height - 1), (np.arange(width) + x).clip(0, width - 1)
+        grids = cells.disparity - x * slopes[0] - y * slopes[1], colours, DOUBT_COST * (1 - cells.trust)
+        yield Proposal(*(grid.take(rows, 0).take(columns, 1) for grid in grids))
+
+
+def _flooded(image: Grid, cells: Sheet, colours: Grid, slopes: tuple[Grid, Grid]) -> Proposal:
+    """Return for each pixel the surface of the trusted cell that reaches it across the weakest edges."""
+    (height, width), shape = cells.trust.shape, image.shape[:2]
+    numbers = np.arange(1, height * width + 1, dtype=np.int32).reshape(height, width)
+    seeds = resized(numbers * (cells.trust > SEED_TRUST), shape, cv2.INTER_NEAREST)
+    # The watershed gives up the outermost pixels, and marks those between basins with -1.
+    padded = cv2.copyMakeBorder(cv2.cvtColor(image, cv2.COLOR_RGBA2RGB), 1, 1, 1, 1, cv2.BORDER_REPLICATE)
+    basins = cv2.watershed(padded, np.pad(seeds, 1))[1:-1, 1:-1].astype(np.float32)
+    source = np.where(basins > 0, basins, cv2.dilate(basins, np.ones((3, 3), np.uint8))).astype(np.intp).clip(1) - 1
+    y, x = (
+        ((np.arange(n, dtype=np.float32) + 0.5) * m / n - 0.5).reshape(form) - index.take(source)
+        for n, m, form, index in zip(
+            shape, (height, width), ((-1, 1), (1, -1)), np.indices((height, width), np.float32), strict=True
+        )
+    )
+    disparity = cells.disparity.take(source) + x * slopes[0].take(source) + y * slopes[1].take(source)
+    cost = FLOOD_COST * np.sqrt(x * x + y * y) - FLOOD_BONUS
+    return Proposal(disparity, colours.reshape(-1, 4).take(source, 0), cost)
+
+
+def _planar(cells: Sheet, colours: Grid, planes: Grid, on_plane: Grid) -> Proposal:
+    """Return for each cell the large plane that is best supported around it and would not hide it."""
+    # The fourth channel is constant, so blurred it is the support.
+    sums = np.stack([cv2.GaussianBlur(colours * (on * cells.trust)[..., None], (0, 0), PLANE_REACH) for on in on_plane])
+    support = (
+        sums[..., 3] / 255 * (planes > FARTHEST * cells.disparity) * (planes < (1 + MAX_NEARNESS) * cells.disparity)
+    )
+    best = support.argmax(0), *np.indices(cells.trust.shape)
+    colour = (255 * sums[best] / (sums[best][..., 3:] + 1e-9)).round().astype(np.uint8)
+    doubt = -0.5 * np.log(support[best] / PLANE_DENSITY + 1e-4).clip(max=0)
+    return Proposal(
+        np.where(support[best] > 1e-3, planes[best], cells.disparity), colour, DOUBT_COST * doubt - PLANE_BONUS
+    )

@@ -1,0 +1,41 @@
+"""Filling a grid with a thin plate that may break at edges. A plane's disparity is linear, so it costs nothing."""
+
+import numpy as np
+from scipy.linalg import solveh_banded
+
+from quorum.depth.warp import Grid
+
+STIFFNESS = 1.0
+TENSION = 0.02  # levels off a slope that runs on far past its last measurement
+ANCHOR = 1e-7  # keeps the system definite where nothing is measured
+
+
+def plate(values: Grid, weights: Grid, right: Grid, down: Grid) -> Grid:
+    """Return the surface (h, w) nearest to weighted values that bends least.
+
+    `right` (h, w - 1) and `down` (h - 1, w) in [0, 1] say how firmly adjacent cells are joined.
+    """
+    height, width = values.shape
+    if width > height:  # the band of the matrix is two rows wide
+        return np.ascontiguousarray(plate(values.T, weights.T, down.T, right.T).T)
+    diagonals = {0: weights.astype(np.float64) + ANCHOR}
+
+    def penalise(strength: Grid, *stencil: tuple[int, int, float]) -> None:
+        rows, columns = strength.shape
+        for n, (y, x, a) in enumerate(stencil):
+            for v, u, b in stencil[n:] if strength.size else ():
+                diagonal = diagonals.setdefault((v - y) * width + u - x, np.zeros((height, width)))
+                diagonal[y : y + rows, x : x + columns] += a * b * strength
+
+    penalise(TENSION * right, (0, 0, 1), (0, 1, -1))
+    penalise(TENSION * down, (0, 0, 1), (1, 0, -1))
+    penalise(STIFFNESS * np.minimum(right[:, 1:], right[:, :-1]), (0, 0, 1), (0, 1, -2), (0, 2, 1))
+    penalise(STIFFNESS * np.minimum(down[1:], down[:-1]), (0, 0, 1), (1, 0, -2), (2, 0, 1))
+    square = np.minimum(np.minimum(right[1:], right[:-1]), np.minimum(down[:, 1:], down[:, :-1]))
+    penalise(2 * STIFFNESS * square, (0, 0, 1), (0, 1, -1), (1, 0, -1), (1, 1, 1))
+    band = np.zeros((max(diagonals) + 1, height * width), order="F")
+    for offset, diagonal in diagonals.items():
+        band[offset] = diagonal.ravel()
+    pull = ((weights + ANCHOR) * values).astype(np.float64).ravel()
+    surface: Grid = solveh_banded(band, pull, overwrite_ab=True, lower=True, check_finite=False)
+    return surface.reshape(height, width).astype(np.float32)

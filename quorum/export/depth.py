@@ -1,0 +1,76 @@
+"""Each keyframe's depth and confidence as images of the source's size."""
+
+import json
+import math
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from quorum.errors import QuorumError
+from quorum.geometry.view import DepthView
+from quorum.mapping.surface import TRUSTED, enlarge, resample
+from quorum.pictures import compress
+from quorum.pipeline.folder import check_writable, staged
+from quorum.pipeline.result import Run
+
+INDEX = "depth.json"
+KINDS = ("depth", "confidence")
+MAX_VALUE = 2**16 - 1
+STEPS_PER_METRE = 5000.0  # as in the TUM data sets
+STEPS_PER_MEDIAN = 10_000  # at most, in arbitrary units
+MAPPED = 128  # the least confidence in the file that is good enough for the static map
+
+
+def export_depth(run: Run, folder: str | Path, overwrite: bool = False) -> Path:
+    """Write `depth_NNNNNN.png` and `confidence_NNNNNN.png` per keyframe, and return the path of their index.
+
+    A 16-bit depth value over its entry's `steps_per_unit` is z in the trajectory's units, and 0 is unobserved.
+    """
+    folder, views, camera = Path(folder), run.map.views, run.camera
+    chosen = (views.frames >= 0).nonzero()[:, 0].tolist()  # the others are from earlier visits
+    names = [{kind: f"{kind}_{int(views.frames[index]):06d}.png" for kind in KINDS} for index in chosen]
+    files = [name for pair in names for name in pair.values()] + [INDEX]
+    check_writable(folder, files, overwrite)
+    medians = torch.tensor([_depth(views[index]).nanmedian() for index in chosen])
+    if medians.isnan().all():
+        raise QuorumError("the map has no depth: depth needs a camera that moves, not one that only turns")
+    metric = run.map.scale.metric
+    usual = STEPS_PER_METRE if metric else _round_down(STEPS_PER_MEDIAN / float(medians.nanmedian()))
+
+    entries = []
+    with staged(folder, files) as scratch:
+        for index, pair in zip(chosen, names, strict=True):
+            view = views[index]
+            depth, confidence = depth_images(view, (camera.height, camera.width))
+            steps = min(usual, _round_down(MAX_VALUE / float(depth.max()))) if depth.any() else usual
+            values = (depth * steps).round().clamp(1, MAX_VALUE) * (depth > 0)
+            (scratch / pair["depth"]).write_bytes(compress(values.numpy().astype(np.uint16), 100))
+            (scratch / pair["confidence"]).write_bytes(compress(confidence.numpy(), 100))
+            when = {"frame": view.frame, "timestamp": view.timestamp, "segment": view.segment}
+            entries.append(when | pair | {"steps_per_unit": steps})
+        units = {"units": "metres" if metric else "arbitrary", "scale_source": run.map.scale.source}
+        listing = units | {"width": camera.width, "height": camera.height, "keyframes": entries}
+        (scratch / INDEX).write_text(json.dumps(listing, indent=2) + "\n", encoding="utf-8")
+    return folder / INDEX
+
+
+def depth_images(view: DepthView, size: tuple[int, int]) -> tuple[Tensor, Tensor]:
+    """Return a view's z, 0 where it is unobserved, and its uint8 confidence, both at `size`."""
+    depth = (1 / enlarge(1 / _depth(view), size)).nan_to_num()
+    confidence = (255 * resample(view.confidence[..., None], size, "nearest-exact")[..., 0]).round().clamp(min=1)
+    moving = resample(view.stability[..., None], size)[..., 0] < TRUSTED
+    return depth, (confidence.where(~moving, confidence.clamp(max=MAPPED - 1)) * (depth > 0)).byte()
+
+
+def _depth(view: DepthView) -> Tensor:
+    """Return z, and NaN where it is unobserved."""
+    depth = 1 / view.disparity
+    return depth.where((view.confidence > 0) & (depth > 0) & depth.isfinite(), torch.nan)
+
+
+def _round_down(value: float) -> float:
+    """Return the largest of 1, 2 or 5 times a power of ten that is no more than the value."""
+    power = math.floor(math.log10(value))
+    return max(step for digit in (1, 2, 5) if (step := float(f"{digit}e{power}")) <= value or digit == 1)
