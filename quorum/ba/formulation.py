@@ -4,16 +4,15 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.linalg import cross, vecdot
 from torch.nn import functional
 
 from quorum.ba.problem import Embedding, Linearisation, Problem, State
-from quorum.geometry.camera import MIN_RADIAL_SLOPE, pixel_grid, radial, unproject
-from quorum.geometry.pose import inverse
+from quorum.ba.projection import Reprojection
 
-MIN_DEPTH_RATIO = 0.05
-MAX_SQUARED_RADIUS = 16
 INVALID_SQUARED_RESIDUAL = 400
+CORNER_PAIRS = [(a, b) for a in range(4) for b in range(a + 1, 4)]
+
+reprojection = Reprojection  # the twin of `quorum.ba.reproject`
 
 
 def barron(squared: Tensor, alpha: Tensor) -> tuple[Tensor, Tensor]:
@@ -26,109 +25,122 @@ def barron(squared: Tensor, alpha: Tensor) -> tuple[Tensor, Tensor]:
     return b * log * growth, (x - log).exp()
 
 
-def _planes_last(planes: Tensor) -> Tensor:
-    return planes.flatten(2).mT
-
-
-def _lens(plane: Tensor, intrinsics: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Return the pixels of image-plane points, and their derivatives in the point (2, 2) and camera (2, 5)."""
-    squared = plane.square().sum(-1, keepdim=True).clamp(max=MAX_SQUARED_RADIUS)
-    factor, slope = radial(squared, intrinsics)
-    eye = torch.eye(2).to(plane)
-    by_point = factor[..., None] * eye + 2 * slope[..., None] * plane[..., :, None] * plane[..., None, :]
-    scaled = intrinsics[:2] * plane
-    columns = [factor * scaled, eye[0].expand_as(plane), eye[1].expand_as(plane), squared * scaled, squared**2 * scaled]
-    return factor * scaled + intrinsics[2:4], intrinsics[:2, None] * by_point, torch.stack(columns, -1)
-
-
-class Reprojection(NamedTuple):
-    """Each source cell in each edge's target."""
-
-    position: Tensor  # (edges, cells, 2)
-    valid: Tensor  # (edges, cells)
-    jacobian: Tensor  # (edges, cells, 2, 19) over [source, target, camera, disparity]
-
-
-def reprojection(state: State, source: Tensor, target: Tensor, matches: Tensor) -> Reprojection:
-    """Reproject every source cell, for a rolling shutter that saw it at `matches` (edges, 2, h, w)."""
-    like = state.disparity
-    height, width = like.shape[1:]
-    intrinsics = state.intrinsics.to(like)
-    T_target_source = (state.poses[target] @ inverse(state.poses[source])).to(like)
-    R, t = T_target_source[:, :3, :3], T_target_source[:, None, :3, 3]
-    velocities = like.new_zeros(len(state.poses), 6) if state.velocities is None else state.velocities.to(like)
-    (v_source, w_source), (v_target, w_target) = (velocities[frames, None].split(3, -1) for frames in (source, target))
-
-    cells = pixel_grid(height, width).flatten(0, 1).to(like)
-    rays, disparity = unproject(cells, intrinsics)[None], like[source].flatten(1)[..., None]
-    axis = 0 if height > width else 1  # sensors sweep their shorter side
-    source_time, target_time = (
-        ((at[..., axis, None] + 0.5) / min(height, width) - 0.5).clamp(-0.5, 0.5)
-        for at in (cells[None], _planes_last(matches))
-    )
-    source_delay, target_delay = intrinsics[6] * source_time, intrinsics[6] * target_time
-    source_sweep = cross(w_source, rays) + v_source * disparity
-    point = (rays + source_delay * source_sweep) @ R.mT + t * disparity
-    target_sweep = cross(w_target, point) + v_target * disparity
-    seen = point - target_delay * target_sweep
-
-    depth = seen[..., 2:].clamp(min=MIN_DEPTH_RATIO)
-    plane = seen[..., :2] / depth
-    position, by_plane, by_camera = _lens(plane, intrinsics)
-    squared = plane.square().sum(-1)
-    factor, slope = radial(squared, intrinsics)
-    unfolded = (factor + 2 * squared * slope > MIN_RADIAL_SLOPE) & (factor > MIN_RADIAL_SLOPE)
-    valid = (seen[..., 2] > MIN_DEPTH_RATIO) & (squared < MAX_SQUARED_RADIUS) & unfolded
-
-    # From here the two image axes lead, so that each row of the Jacobian broadcasts against the points.
-    by_seen = (torch.cat([by_plane, -by_plane @ plane[..., None]], -1) / depth[..., None]).movedim(-2, 0)
-    by_point = by_seen - target_delay * cross(by_seen, w_target[None])
-    by_source = by_point @ R
-    shift, turn = by_point * disparity, cross(point[None], by_point)
-    by_ray = by_source + source_delay * cross(by_source, w_source[None])
-    _, ray_by_plane, ray_by_camera = _lens(rays[0, :, :2], intrinsics)
-    through_ray = torch.einsum("aecx,cxk->aeck", by_ray[..., :2], -torch.linalg.solve(ray_by_plane, ray_by_camera))
-    by_readout = vecdot(by_source, source_time * source_sweep) - vecdot(by_seen, target_time * target_sweep)
-    by_disparity = vecdot(by_point, t) + vecdot(by_source, source_delay * v_source)
-    by_disparity = by_disparity - vecdot(by_seen, target_delay * v_target)
-    columns = [-shift @ R, (cross(t[None], shift) - turn) @ R, shift, turn, by_camera.movedim(-2, 0) + through_ray]
-    jacobian = torch.cat([*columns, by_readout[..., None], by_disparity[..., None]], -1)
-    return Reprojection(position, valid, jacobian.movedim(0, -2))
-
-
 def _to_tokens(position: Tensor, grid: tuple[int, ...], tokens: tuple[int, ...]) -> tuple[Tensor, Tensor]:
-    scale = position.new_tensor([tokens[1] / grid[1], tokens[0] / grid[0]])
+    """Return positions (edges, 2, cells) in tokens, and the tokens per cell (2, 1)."""
+    scale = position.new_tensor([[tokens[1] / grid[1]], [tokens[0] / grid[0]]])
     return (position + 0.5) * scale - 0.5, scale
 
 
 def embedding_corners(field: Tensor, source: Tensor, target: Tensor, positions: Tensor) -> Tensor:
-    """The differentiable twin of `quorum.ba.embedding_corners`."""
-    grid, tokens = positions.shape[2:], field.shape[1:3]
-    own = functional.normalize(functional.interpolate(field.movedim(-1, 1), grid, mode="bilinear"), dim=1)
-    at, _ = _to_tokens(positions.movedim(1, -1), grid, tokens)
-    x, y = (at[..., axis].clamp(0, tokens[1 - axis] - 2).long() for axis in (0, 1))
-    z = [field[target.to(x.device)[:, None, None], y + down, x + right] for down in (0, 1) for right in (0, 1)]
-    dots = [vecdot(own[source].movedim(1, -1), corner) for corner in z]
-    gram = [vecdot(z[a], z[b]) for a in range(4) for b in range(a + 1, 4)]
-    planes = torch.stack([x.to(field), y.to(field), *dots, *gram], 1)
-    value, _ = cosine(Embedding(planes, (tokens[0], tokens[1]), 1.0), _planes_last(positions))
+    """The twin of the kernel behind `quorum.ba.embedding_corners`."""
+    grid, (frames, rows, columns, _) = positions.shape[2:], field.shape
+    source, target = source.to(field.device), target.to(field.device)
+    own = functional.interpolate(field.index_select(0, source).movedim(-1, 1), grid, mode="bilinear")
+    own = own.movedim(1, -1).flatten(0, 2)
+    at, _ = _to_tokens(positions.flatten(2), grid, (rows, columns))
+    x, y = at[:, 0].clamp(0, columns - 2).long(), at[:, 1].clamp(0, rows - 2).long()
+    first, tokens = ((target[:, None] * rows + y) * columns + x).flatten(), field.flatten(0, 2)
+    offsets, span = (0, 1, columns, columns + 1), frames * rows * columns - columns - 1
+    length = (own * own).sum(-1).add(1e-12).sqrt()
+    dots = [(own * tokens.index_select(0, first + offset)).sum(-1) / length for offset in offsets]
+    z = [tokens[offset : offset + span] for offset in offsets]
+    gram = [(z[a] * z[b]).sum(-1).index_select(0, first) for a, b in CORNER_PAIRS]
+    planes = torch.stack([plane.view(-1, *grid).to(field) for plane in (x, y, *dots, *gram)], 1)
+    value, _ = cosine(Embedding(planes, (rows, columns), 1.0), positions.flatten(2).mT)
     return torch.cat([planes, value.view_as(planes[:, :1])], 1)
 
 
 def cosine(embedding: Embedding, position: Tensor) -> tuple[Tensor, Tensor]:
     """Return each cell's cosine (edges, cells) with the target's field at `position`, and its gradient there."""
-    corner, dots, upper = _planes_last(embedding.corners[:, :12]).split([2, 4, 6], -1)
-    at, scale = _to_tokens(position, embedding.corners.shape[2:], embedding.tokens)
-    within = (at - corner).clamp(-0.5, 1.5)
-    fx, fy = within.unbind(-1)
-    blend = torch.stack([(1 - fx) * (1 - fy), fx * (1 - fy), (1 - fx) * fy, fx * fy], -1)
-    a, b = torch.triu_indices(4, 4, 1, device=blend.device)
-    gram_blend = blend.index_add(-1, a, upper * blend[..., b]).index_add(-1, b, upper * blend[..., a])
-    norm = (vecdot(blend, gram_blend) + 1e-6).clamp(min=1e-6).sqrt()
-    value = vecdot(blend, dots) / norm
-    d0, d1, d2, d3 = ((dots - (value / norm)[..., None] * gram_blend) / norm[..., None]).unbind(-1)
-    gradient = torch.stack([(1 - fy) * (d1 - d0) + fy * (d3 - d2), (1 - fx) * (d2 - d0) + fx * (d3 - d1)], -1)
-    return value, gradient * scale * (within == at - corner)
+    planes = embedding.corners.flatten(2).unbind(1)
+    dots, upper = planes[2:6], planes[6:12]
+    at, scale = _to_tokens(position.mT, embedding.corners.shape[2:], embedding.tokens)
+    at = at - embedding.corners[:, :2].flatten(2).detach()
+    within = at.clamp(-0.5, 1.5)
+    (fx, fy), (gx, gy) = within.unbind(1), (1 - within).unbind(1)
+    blend = [gx * gy, fx * gy, gx * fy, fx * fy]
+    gram_blend = list(blend)
+    for (a, b), gram in zip(CORNER_PAIRS, upper, strict=True):
+        gram_blend[a], gram_blend[b] = gram_blend[a] + gram * blend[b], gram_blend[b] + gram * blend[a]
+    squared, product = (
+        blend[0] * z[0] + blend[1] * z[1] + blend[2] * z[2] + blend[3] * z[3] for z in (gram_blend, dots)
+    )
+    shrink = (squared + 1e-6).clamp(min=1e-6).rsqrt()
+    value = product * shrink
+    share = value * shrink
+    d0, d1, d2, d3 = (dot - share * gram for dot, gram in zip(dots, gram_blend, strict=True))
+    gradient = torch.stack([gy * (d1 - d0) + fy * (d3 - d2), gx * (d2 - d0) + fx * (d3 - d1)], 1)
+    return value, (gradient * shrink[:, None] * (scale * (within == at))).mT
+
+
+def cell_terms(problem: Problem, position: Tensor, valid: Tensor) -> tuple[Tensor, Tensor, list[Tensor]]:
+    """Return each cell's cost, half its gradient in `position` (edges, 2, cells), and its curvature xx, xy, yy."""
+    weight, alpha = (problem.per_cell(value).flatten(1) for value in (problem.weight, problem.alpha))
+    information = xx, xy, yy = problem.information.flatten(2).unbind(1)
+    confidence, counted = 0.5 * (xx + yy), valid.to(weight) * weight
+    x, y = (position - problem.matches.flatten(2)).unbind(1)
+    pull_x, pull_y = xx * x + xy * y, xy * x + yy * y
+    squared = torch.where(valid, (x * pull_x + y * pull_y) / problem.sigma**2, confidence * INVALID_SQUARED_RESIDUAL)
+    cost, robust = barron(squared, alpha)
+    w = counted * robust / problem.sigma**2
+    cost, gradient, curvature = weight * cost, torch.stack([w * pull_x, w * pull_y], 1), [w * i for i in information]
+    if (embedding := problem.embedding) is not None:
+        value, rise = cosine(embedding, position.mT)
+        r = torch.where(valid, 1 - value, 1)
+        extra, robust = barron((r / embedding.sigma) ** 2, alpha)
+        share = embedding.weight * confidence
+        w = counted * share * robust / embedding.sigma**2
+        cost, gradient = cost + share * weight * extra, gradient - (w * r)[:, None] * rise.mT
+        x, y = rise.mT.unbind(1)
+        curvature = [flow + w * a * b for flow, a, b in zip(curvature, (x, x, y), (x, y, y), strict=True)]
+    return cost, gradient, curvature
+
+
+class EdgeSystem(NamedTuple):
+    """Half of each edge's Hessian and gradient, in its own n parameters and its source's disparities."""
+
+    lift: Tensor  # (edges, n, 18) float64, from a step of [source, target, camera]
+    hessian: Tensor  # (edges, n, n)
+    gradient: Tensor  # (edges, n)
+    cost: Tensor  # (edges)
+    coupling: Tensor  # (edges, n, cells)
+    curvature: Tensor  # (edges, cells)
+    slope: Tensor  # (edges, cells)
+
+    def blocks(self) -> Tensor:
+        """Return the blocks of a `Linearisation`."""
+        lift = self.lift.to(self.hessian.device)
+        slopes = self.gradient.double()[:, None] @ lift
+        top = torch.cat([lift.mT @ self.hessian.double() @ lift, slopes.mT], 2)
+        return torch.cat([top, torch.cat([slopes, self.cost.double()[:, None, None]], 2)], 1)
+
+    def linearisation(self, source: Tensor, keyframes: int) -> Linearisation:
+        """Sum the edges of each keyframe."""
+        by_source, by_target, by_camera = (self.lift.to(self.coupling).mT @ self.coupling).split(6, 1)
+        by_source, by_camera, curvature, slope = (
+            part.new_zeros(keyframes, *part.shape[1:]).index_add(0, source.to(part.device), part)
+            for part in (by_source, by_camera, self.curvature, self.slope)
+        )
+        return Linearisation(self.blocks(), torch.cat([by_target, by_source, by_camera]), curvature, slope)
+
+
+def gauss_newton(problem: Problem, state: State) -> EdgeSystem:
+    """Return the normal equations of each edge."""
+    seen = Reprojection(state, problem.source, problem.target, problem.matches)
+    cost, gradient, (xx, xy, yy) = cell_terms(problem, seen.planes, seen.valid)
+    own, by_disparity = seen.derivatives(camera=any(problem.free_camera))
+    (ju, jv), (du, dv), (gu, gv) = own.unbind(1), by_disparity.unbind(1), gradient.unbind(1)
+    wu, wv = xx[:, None] * ju + xy[:, None] * jv, xy[:, None] * ju + yy[:, None] * jv
+    pu, pv = xx * du + xy * dv, xy * du + yy * dv
+    return EdgeSystem(
+        seen.lift(own.shape[2]),
+        ju @ wu.mT + jv @ wv.mT,
+        (gu[:, None] @ ju.mT + gv[:, None] @ jv.mT)[:, 0],
+        cost.sum(1),
+        pu[:, None] * ju + pv[:, None] * jv,
+        pu * du + pv * dv,
+        gu * du + gv * dv,
+    )
 
 
 class Formulation:
@@ -137,47 +149,9 @@ class Formulation:
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
 
-    def _terms(self, seen: Reprojection) -> tuple[Tensor, Tensor, Tensor]:
-        """Return each cell's cost, and its gradient (2) and curvature (2, 2) in the reprojected position."""
-        problem = self.problem
-        weight, alpha = (problem.per_cell(value).flatten(1) for value in (problem.weight, problem.alpha))
-        information = _planes_last(problem.information)[..., [0, 1, 1, 2]].unflatten(-1, (2, 2))
-        confidence = 0.5 * (information[..., 0, 0] + information[..., 1, 1])
-        residual = seen.position - _planes_last(problem.matches)
-        pull = vecdot(information, residual[..., None, :])
-        squared = torch.where(
-            seen.valid, vecdot(residual, pull) / problem.sigma**2, confidence * INVALID_SQUARED_RESIDUAL
-        )
-        cost, robust = barron(squared, alpha)
-        w = (seen.valid * weight * robust / problem.sigma**2)[..., None]
-        cost, gradient, curvature = weight * cost, w * pull, w[..., None] * information
-        if (embedding := problem.embedding) is not None:
-            value, rise = cosine(embedding, seen.position)
-            r = torch.where(seen.valid, 1 - value, 1)
-            extra, robust = barron((r / embedding.sigma) ** 2, alpha)
-            share = embedding.weight * weight * confidence
-            w = (seen.valid * share * robust / embedding.sigma**2)[..., None]
-            cost, gradient = cost + share * extra, gradient - w * r[..., None] * rise
-            curvature = curvature + (w * rise)[..., None] * rise[..., None, :]
-        return cost, gradient, curvature
-
     def linearise(self, state: State) -> Linearisation:
         """Return the normal equations at `state`."""
-        problem = self.problem
-        seen = reprojection(state, problem.source, problem.target, problem.matches)
-        cost, gradient, curvature = self._terms(seen)
-        weighted, jacobian = curvature @ seen.jacobian, seen.jacobian[..., :18]
-        hessian = torch.einsum("ecai,ecaj->eij", jacobian, weighted[..., :18])
-        slopes = torch.einsum("ecai,eca->ei", jacobian, gradient)
-        last_row = torch.cat([slopes, cost.sum(1, keepdim=True)], 1)
-        blocks = torch.cat([torch.cat([hessian, slopes[..., None]], 2), last_row[:, None]], 1)
-
-        by_disparity = seen.jacobian[..., 18]
-        rows = torch.einsum("ecai,eca->eic", torch.cat([weighted, gradient[..., None]], -1), by_disparity)
-        source = problem.source.to(rows.device)
-        total = rows.new_zeros(len(state.disparity), *rows.shape[1:]).index_add(0, source, rows)
-        coupling = torch.cat([rows[:, 6:12], total[:, :6], total[:, 12:18]])
-        return Linearisation(blocks.double(), coupling, total[:, 18], total[:, 19])
+        return gauss_newton(self.problem, state).linearisation(self.problem.source, len(state.disparity))
 
     def eliminate(self, coupling: Tensor, variance: Tensor, slope: Tensor, pairs: tuple[Tensor, ...]) -> Tensor:
         """Return the Schur complement's block for each pair of couplings."""

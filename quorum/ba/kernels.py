@@ -36,10 +36,7 @@ def reproject(state: State, source: ArrayLike, target: ArrayLike) -> Tensor:
 
 
 def embedding_corners(field: Tensor, source: ArrayLike, target: ArrayLike, positions: Tensor) -> Tensor:
-    """Return what the embedding residual needs near `positions` (edges, 2, h, w), as (edges, 13, h, w).
-
-    `field` is (frames, rows, columns, channels) with unit tokens. The last plane is the cosine at `positions`.
-    """
+    """The kernel behind `quorum.ba.embedding_corners`."""
     sources, targets = (indices(frames, field.device) for frames in (source, target))
     out = positions.new_empty(len(sources), kernels.CORNER_PLANES, *positions.shape[2:])
     kernels.corners(field=field.contiguous(), source=sources, target=targets, positions=positions.contiguous(), out=out)

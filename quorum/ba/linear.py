@@ -1,5 +1,7 @@
 """Repeatable sums by index, and symmetric systems given as triplets."""
 
+from collections.abc import Callable
+
 import scipy.sparse
 import scipy.sparse.linalg
 import torch
@@ -45,22 +47,24 @@ class SymmetricSystem:
         if self.dense:
             self.sum = IndexSum(rows * self.side + columns, self.side**2)
 
-    def solve(self, values: Tensor) -> Tensor:
-        """Return x, which is NaN when the factorisation fails."""
+    def factorise(self, values: Tensor) -> tuple[Callable[[Tensor], Tensor], Tensor]:
+        """Return a function that applies H⁻¹ to a vector, and g. It gives NaN if the factorisation failed."""
         n = self.unknowns
         if self.dense:
             half = self.sum(values).view(self.side, self.side)
             full = half + half.T
             factor, failed = torch.linalg.cholesky_ex(full[:n, :n])
-            x = -torch.cholesky_solve(full[:n, n : n + 1], factor)[:, 0]
-            return x.masked_fill(failed != 0, torch.nan)
+            return lambda b: torch.cholesky_solve(b[:, None], factor)[:, 0].masked_fill(failed != 0, torch.nan), full[
+                :n, n
+            ]
         places = self.rows.cpu().numpy(), self.columns.cpu().numpy()
         triplets = scipy.sparse.csc_array((values.cpu().numpy(), places), shape=(self.side, self.side))
         matrix = (triplets + triplets.T).tocsc()
+        gradient = torch.from_numpy(matrix[:n, [n]].toarray()[:, 0]).to(values)
         try:
             lu = scipy.sparse.linalg.splu(
                 matrix[:n, :n], permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True}
             )
         except RuntimeError:  # exactly singular
-            return values.new_full((n,), torch.nan)
-        return torch.from_numpy(-lu.solve(matrix[:n, [n]].toarray()[:, 0])).to(values)
+            return lambda b: torch.full_like(b, torch.nan), gradient
+        return lambda b: torch.from_numpy(lu.solve(b.cpu().numpy())).to(b), gradient

@@ -90,6 +90,8 @@ class Problem:
     disparity_prior: DisparityPrior | None = None
     camera_prior: CameraPrior | None = None
     embedding: Embedding | None = None
+    # (keyframes, h, w), in units of the information: shortens each disparity's step, and leaves the minimum in place
+    disparity_damping: Tensor | None = None
 
     def per_cell(self, value: Tensor | float) -> Tensor:
         """Return `value` as an (edges, h, w) tensor like the matches."""

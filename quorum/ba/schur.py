@@ -1,5 +1,7 @@
 """One damped Gauss-Newton step, with the disparities eliminated."""
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -10,6 +12,9 @@ from quorum.native import indices
 
 # Keeps an unknown that nothing observes where it is.
 RIDGE = 1e-6
+
+# A vector over poses and camera (frames + 1, 6), and over the disparities (keyframes, cells) if they are free.
+Step = tuple[Tensor, Tensor | None]
 
 
 class Schur:
@@ -54,31 +59,70 @@ class Schur:
         right = slots[first + np.arange(len(first)) - (np.cumsum(partners) - partners)[first]]
 
         self.pairs = tuple(indices(values, cell_device) for values in (left, right, owner[left]))
-        self.node = torch.from_numpy(node).to(device)
-        self.by_keyframe = IndexSum(torch.from_numpy(owner).to(cell_device), len(keyframes))
+        self.node, self.owner = torch.from_numpy(node).to(device), torch.from_numpy(owner).to(cell_device)
+        self.by_keyframe = IndexSum(self.owner, len(keyframes))
         # The system adds its transpose, so a coupling with itself counts half; only that pair brings a gradient.
         same = torch.from_numpy(left == right).to(device)[:, None]
         self.pair_factor = torch.cat([(0.5 * same - 1).expand(-1, 6), -1.0 * same], 1)[:, None].double()
         rows, columns = (self.place[torch.from_numpy(node[side]).to(device)] for side in (left, right))
         return block_places(rows, torch.cat([columns, torch.full_like(columns[:, :1], self.unknowns)], 1))
 
-    def step(self, state: State, linear: Linearisation, damping: float) -> tuple[Tensor, Tensor | None]:
-        """Return the steps of poses and camera (frames + 1, 6) and of the disparities (keyframes, cells)."""
+    @torch.no_grad()
+    def cost(self, state: State, linear: Linearisation) -> float:
+        """Return the energy at the state of `linear`."""
+        problem, cost = self.problem, linear.blocks[:, -1, -1].sum()
+        if problem.free_disparity and (prior := problem.disparity_prior) is not None:
+            cost += (prior.weight * (state.disparity - prior.mean).square()).sum()
+        if (camera := problem.camera_prior) is not None:
+            return float(cost) + float(camera.weight @ camera.offset(state.intrinsics).square())
+        return float(cost)
+
+    def _reduce(
+        self, state: State, linear: Linearisation, damping: float, ridge: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the reduced system's triplet values, and the disparities' variance and slope."""
         problem, device = self.problem, self.place.device
-        values = [(linear.blocks.to(device) * (0.5 + 0.5 * damping * self.eye)).flatten(), self.ridge]
+        values = [(linear.blocks.to(device) * (0.5 + 0.5 * damping * self.eye)).flatten(), ridge]
         if (camera_prior := problem.camera_prior) is not None:
             values += [0.5 * camera_prior.weight, camera_prior.weight * camera_prior.offset(state.intrinsics)]
-        if problem.free_disparity:
-            curvature, slope = linear.curvature, linear.slope
-            if (prior := problem.disparity_prior) is not None:
-                curvature = (curvature.view_as(state.disparity) + prior.weight).flatten(1)
-                slope = slope + (prior.weight * (state.disparity - prior.mean)).flatten(1)
-            variance = 1 / (curvature * (1 + damping) + RIDGE)
-            blocks = self.backend.eliminate(linear.coupling, variance, slope, self.pairs)
-            values.append((blocks.to(device) * self.pair_factor).flatten())
-
-        step = torch.nn.functional.pad(self.system.solve(torch.cat(values)), (0, 2))[self.place]
+        curvature, slope = linear.curvature, linear.slope
         if not problem.free_disparity:
+            return torch.cat(values), curvature, slope
+        if (prior := problem.disparity_prior) is not None:
+            curvature = (curvature.view_as(state.disparity) + prior.weight).flatten(1)
+            slope = slope + (prior.weight * (state.disparity - prior.mean)).flatten(1)
+        if problem.disparity_damping is not None:
+            curvature = curvature + problem.disparity_damping.flatten(1) / problem.sigma**2
+        variance = 1 / (curvature * (1 + damping) + RIDGE)
+        blocks = self.backend.eliminate(linear.coupling, variance, slope, self.pairs)
+        return torch.cat([*values, (blocks.to(device) * self.pair_factor).flatten()]), variance, slope
+
+    def _substitute(self, reduced: Tensor, coupling: Tensor, variance: Tensor, slope: Tensor | None) -> Step:
+        """Return the whole step, given that of the reduced system."""
+        step = torch.nn.functional.pad(reduced, (0, 2))[self.place]
+        if slope is None or not self.problem.free_disparity:
             return step, None
-        pulled = (step[self.node, None].to(linear.coupling) @ linear.coupling)[:, 0]
+        pulled = (step[self.node, None].to(coupling) @ coupling)[:, 0]
         return step, -variance * (slope + self.by_keyframe(pulled))
+
+    def step(self, state: State, linear: Linearisation, damping: float) -> Step:
+        """Return the step that the damped normal equations ask for."""
+        values, variance, slope = self._reduce(state, linear, damping, self.ridge)
+        solve, gradient = self.system.factorise(values)
+        return self._substitute(-solve(gradient), linear.coupling, variance, slope)
+
+    def stepper(self, state: State, linear: Linearisation, damping: float, diagonal: Tensor) -> Callable[[Step], Step]:
+        """Factorise once, with `diagonal` (frames + 1, 6) added, and return the map from any gradient to its step."""
+        free = self.place < self.unknowns
+        values, variance, _ = self._reduce(state, linear, damping, self.ridge + diagonal[free] / 2)
+        solve, _ = self.system.factorise(values)
+        by_node = IndexSum(self.node, len(free)) if self.problem.free_disparity else None
+
+        def step(gradient: Step) -> Step:
+            reduced, slope = gradient
+            if by_node is not None and slope is not None:
+                pushed = (variance * slope)[self.owner, None] @ linear.coupling.mT
+                reduced = reduced - by_node(pushed[:, 0].to(reduced))
+            return self._substitute(-solve(reduced[free]), linear.coupling, variance, slope)
+
+        return step

@@ -23,16 +23,6 @@ class Solution:
     linearisation: Linearisation  # at `state`, or within the tolerance of it
 
 
-@torch.no_grad()
-def _cost(problem: Problem, state: State, linear: Linearisation) -> float:
-    cost = linear.blocks[:, -1, -1].sum()
-    if problem.free_disparity and (prior := problem.disparity_prior) is not None:
-        cost += (prior.weight * (state.disparity - prior.mean).square()).sum()
-    if (camera := problem.camera_prior) is not None:
-        return float(cost) + float(camera.weight @ camera.offset(state.intrinsics).square())
-    return float(cost)
-
-
 def _wants_gradients(*parts: object) -> bool:
     return any(_wants_gradients(*p) if isinstance(p, tuple) else getattr(p, "requires_grad", False) for p in parts)
 
@@ -54,15 +44,22 @@ def solve(
     if differentiable is None:
         differentiable = torch.is_grad_enabled() and _wants_gradients(*vars(problem).values(), *vars(state).values())
     backend: Backend = Formulation(problem) if differentiable else Kernels(problem, state)
-    schur = Schur(problem, state, backend, differentiable=differentiable)
+    return minimise(
+        Schur(problem, state, backend, differentiable=differentiable), state, iterations, tolerance, damping
+    )
+
+
+def minimise(schur: Schur, state: State, iterations: int, tolerance: float, damping: float) -> Solution:
+    """Run the loop of `solve` on a system that is already set up."""
+    backend = schur.backend
     linear = backend.linearise(state)
-    costs = [_cost(problem, state, linear)]
+    costs = [schur.cost(state, linear)]
     for _ in range(iterations):
         step, disparity_step = schur.step(state, linear, damping)
         if step.isfinite().all():
             trial = state.moved(step, disparity_step)
             linear = backend.linearise(trial)
-            cost = _cost(problem, trial, linear)
+            cost = schur.cost(trial, linear)
             gain = costs[-1] - cost
             if gain > 0:
                 state, damping = trial, max(damping / 5, MIN_DAMPING)
