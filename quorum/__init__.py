@@ -4,24 +4,48 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from quorum.attention import attend
+    from quorum.ba import BundleAdjustment
     from quorum.config import Config, load_config
     from quorum.errors import QuorumError
     from quorum.geometry import Camera
+    from quorum.mapping import Query
+    from quorum.pipeline.rescaling import rescale
     from quorum.pipeline.result import Run, load
     from quorum.pipeline.runner import run
     from quorum.pipeline.session import Session
+    from quorum.pipeline.stack import Stack
 
-__all__ = ["Camera", "Config", "QuorumError", "Run", "Session", "load", "load_config", "run"]
+__all__ = [
+    "BundleAdjustment",
+    "Camera",
+    "Config",
+    "Query",
+    "QuorumError",
+    "Run",
+    "Session",
+    "Stack",
+    "attend",
+    "load",
+    "load_config",
+    "rescale",
+    "run",
+]
 
 # Imported on first use: torch takes seconds to load, and `quorum --help` does not need it.
 _MODULES = {
+    "BundleAdjustment": "ba",
     "Camera": "geometry",
     "Config": "config",
+    "Query": "mapping",
     "QuorumError": "errors",
     "Run": "pipeline.result",
     "Session": "pipeline.session",
+    "Stack": "pipeline.stack",
+    "attend": "attention",
     "load": "pipeline.result",
     "load_config": "config",
+    "rescale": "pipeline.rescaling",
     "run": "pipeline.runner",
 }
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import typer
 
-from quorum.cli import evaluate, export, query, run
+from quorum.cli import attend, eval_attention, evaluate, export, movability, query, run, scale, weights
 from quorum.cli.terminal import tell
 from quorum.errors import QuorumError
 
@@ -18,7 +18,12 @@ app = typer.Typer(
 app.command("run")(run.command)
 app.command("query")(query.command)
 app.command("export")(export.command)
+app.command("attend")(attend.command)
+app.command("scale")(scale.command)
+app.command("movability")(movability.command)
+evaluate.app.command("attention")(eval_attention.command)
 app.add_typer(evaluate.app, name="eval")
+app.add_typer(weights.app, name="weights")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -1,5 +1,6 @@
 """`quorum run`."""
 
+from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -24,6 +25,7 @@ def command(
     depth: Annotated[Path | None, Option(metavar="PATH", help="A sensor's depth.txt, or folder of images.")] = None,
     depth_scale: Annotated[float | None, Option(metavar="UNITS", help="The depth images' value for one metre.")] = None,
     poses: Annotated[Path | None, Option(metavar="FILE", help="A known camera-to-world trajectory.")] = None,
+    earlier: Annotated[Path | None, Option("--map", metavar="RUN", help="An earlier run to bring up to date.")] = None,
     device: DeviceChoice = None,
     overwrite: Overwrite = False,
 ) -> None:
@@ -31,7 +33,7 @@ def command(
     units = [] if depth_scale is None else [f"inputs.depth_scale={depth_scale}"]
     settings = quorum.load_config(config, [*(overrides or ()), *units])
     known = {"intrinsics": _numbers_or_file(intrinsics) if intrinsics else None, "depth": depth, "poses": poses}
-    run = run_with_progress(source, output, settings, device, overwrite, **known)
+    run = run_with_progress(source, output, settings, device, overwrite, earlier=earlier, **known)
     report = run.report
     show(
         f"Tracked {report.tracked} of {report.frames} frames in {report.seconds:.1f} s on {report.backend}. "
@@ -39,6 +41,11 @@ def command(
         f"objects: {len(run.map.objects)}."
     )
     show(f"Scale: {run.map.scale}.")
+    if earlier is not None:
+        counts = Counter(thing.status for thing in run.map.objects)
+        show(
+            f"Visit {run.map.visits}: " + ", ".join(f"{count} {status}" for status, count in counts.most_common()) + "."
+        )
     show(f"Saved in {output}; summary.png there shows the map.")
 
 

@@ -11,6 +11,8 @@ from torch import Tensor
 from quorum.geometry.camera import Camera
 from quorum.geometry.similarity import Similarity
 
+EARLIER_VISIT = -1  # the frame of a view that a map has kept from another video
+
 
 @dataclass(frozen=True)
 class DepthView:

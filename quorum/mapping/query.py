@@ -68,7 +68,9 @@ def answer(world: "Map", question: str | Query, limit: int | None) -> Answer:
 def _passes(thing: MapObject, query: Query) -> bool:
     if query.motion and thing.motion not in query.motion:
         return False
-    return thing.status in query.status if query.status else thing.present
+    if query.status and thing.status not in query.status:
+        return False
+    return thing.present or (thing.status == "removed" and query.status is not None)
 
 
 def _fit(thing: MapObject, query: Query) -> float:

@@ -72,6 +72,13 @@ class PackedViews(Sequence[DepthView]):
             image=Pictures(self.jpeg, self.jpeg_ends)[index],
         )
 
+    def extended(self, more: "PackedViews") -> "PackedViews":
+        """Return these views and then `more`, whose grids have the same sizes."""
+        if not len(more):
+            return self
+        more = replace(more, jpeg_ends=more.jpeg_ends + len(self.jpeg))
+        return PackedViews(**{name: torch.cat([values, getattr(more, name)]) for name, values in vars(self).items()})
+
     def transformed(self, change: Similarity) -> "PackedViews":
         """Return the same views in another world frame."""
         return replace(self, T_world_camera=change.poses(self.T_world_camera), disparity=self.disparity / change.scale)

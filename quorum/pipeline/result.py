@@ -18,6 +18,7 @@ from quorum.geometry.similarity import Similarity
 from quorum.mapping import Answer, Map, Query
 from quorum.pipeline.folder import check_writable, current, existing, staged
 from quorum.sources import read_camera, read_trajectory, write_camera, write_trajectory
+from quorum.visits import revisit
 
 FORMAT, VERSION = "quorum-run", 1
 TRAJECTORY = "trajectory.txt"
@@ -66,6 +67,13 @@ class Run:
     def transformed(self, change: Similarity) -> "Run":
         """Return the same run in another world frame."""
         return replace(self, poses=change.poses(torch.from_numpy(self.poses)).numpy(), map=self.map.transformed(change))
+
+    def revisiting(self, earlier: "Run") -> "Run":
+        """Return this run in the frame of an earlier one of the same place, with that map brought up to date."""
+        world, change = revisit(earlier.map, self.map)
+        return replace(
+            self.transformed(change), map=world, report=replace(self.report, scale_source=world.scale.source)
+        )
 
     def save(self, folder: str | Path, overwrite: bool = False) -> None:
         """Write the run's files. `overwrite` replaces those of an earlier run, and nothing else."""

@@ -9,11 +9,14 @@ from pathlib import Path
 from quorum.config import Config, load_config
 from quorum.config.load import with_settings
 from quorum.errors import QuorumError
+from quorum.mapping.overrides import apply_overrides
+from quorum.pipeline.folder import existing
 from quorum.pipeline.inputs import Inputs
-from quorum.pipeline.result import Run, check_output
+from quorum.pipeline.result import RUN_FILES, Run, check_output
 from quorum.pipeline.session import Session
 from quorum.pipeline.stack import Stack
 from quorum.sources import known_camera, open_source
+from quorum.visits import check_revisitable
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,7 @@ def run(
     intrinsics: str | Path | Sequence[float] | None = None,
     depth: str | Path | None = None,
     poses: str | Path | None = None,
+    earlier: str | Path | Run | None = None,
     stack: Stack | None = None,
     device: str | None = None,
     overwrite: bool = False,
@@ -43,6 +47,7 @@ def run(
     """Track and map a video, image folder, TUM folder or Replica scene, and save the run in `output` if that is given.
 
     `intrinsics` is a calibration file or fx, fy, cx, cy. `depth` and `poses` name a sensor's images and a trajectory.
+    `earlier` is a run of the same place, whose map this visit brings up to date.
     """
     start = time.perf_counter()
     notify = progress or (lambda _: None)
@@ -54,10 +59,13 @@ def run(
             raise QuorumError(f"{output} is the input; choose another folder for the run")
         check_output(Path(output), overwrite)
     source = open_source(input)
+    remembered = Run.load(earlier) if isinstance(earlier, str | Path) else earlier
     camera, inputs = known_camera(settings.camera, (source.width, source.height)), Inputs.open(settings.inputs, source)
 
     posed = all(given is not None for given in (camera, inputs.depth, inputs.poses))
     session = Session(settings, device=device, camera=camera, focal_hint=source.focal_hint, stack=stack, posed=posed)
+    if remembered is not None:
+        check_revisitable(remembered.map, session.language_model)
     with closing(source.frames()) as frames:
         session.preview(frames)
     count, listed, with_depth, with_pose = 0, 0, 0, 0
@@ -82,7 +90,22 @@ def run(
     ]
     miscounts = [] if source.listed_times else inputs.miscounts(listed)
     result.report.warnings = [*source.warnings, *miscounts, *partial, *result.report.warnings]
+    if remembered is not None:
+        result = _revisit(result, remembered, output)
+        result.map = apply_overrides(result.map, session.movability)
     result.report.seconds = time.perf_counter() - start
     if output is not None:
         result.save(output, overwrite)
     return result
+
+
+def _revisit(result: Run, earlier: Run, output: str | Path | None) -> Run:
+    try:
+        return result.revisiting(earlier)
+    except QuorumError as error:
+        # The work is worth keeping, but never in place of a run that holds the memory of earlier visits.
+        if output is None or existing(Path(output), RUN_FILES):
+            raise
+        result.report.warnings.append(str(error))
+        result.save(output)
+        raise QuorumError(f"{error}; its own map is saved in {output}") from error

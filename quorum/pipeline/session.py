@@ -19,6 +19,7 @@ from quorum.field.movability import PROMPTS
 from quorum.field.store import Field
 from quorum.geometry import Camera
 from quorum.geometry.pose import is_rigid
+from quorum.mapping.overrides import apply_overrides, read_overrides
 from quorum.matching import CELL
 from quorum.models import text_encoder
 from quorum.pipeline.assembly import Solved, assemble
@@ -68,6 +69,8 @@ class Session:
         self.config, self.device = config or Config(), choose_device(device)
         native.library(self.device.type)
         self._camera, self._focal, self._posed = camera, focal_hint, posed
+        movability = self.config.motion.movability
+        self.movability = read_overrides(movability) if movability else {}
         self._stack, self._semantics = stack or load_stack(self.config, self.device), None
         if (encoder := self._stack.encoder) is not None:
             prompts = text_encoder(encoder.language_model).encode_cached(PROMPTS).to(self.device)
@@ -82,6 +85,11 @@ class Session:
     def keyframes(self) -> int:
         """How many keyframes there are so far."""
         return 0 if self._route is None else self._route.keyframes
+
+    @property
+    def language_model(self) -> str | None:
+        """The model that the map's embeddings will answer to."""
+        return None if self._semantics is None else self._semantics.field.language_model
 
     def preview(self, frames: Iterable[Frame]) -> None:
         """Let a calibration network see the first seconds. Without one, `frames` is not read."""
@@ -196,7 +204,7 @@ class Session:
             np.array(frames),
             np.array([segments.get(n, 0) for n in frames]),
             solved.camera,
-            world,
+            apply_overrides(world, self.movability),
             report,
             self.config,
         )

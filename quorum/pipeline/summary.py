@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure, SubFigure
+from matplotlib.patheffects import withStroke
 from numpy.typing import NDArray
 
-from quorum.geometry.view import DepthView
+from quorum.geometry.view import EARLIER_VISIT, DepthView
+from quorum.mapping.naming import is_surface
 
 if TYPE_CHECKING:
     from quorum.pipeline.result import Run
@@ -17,28 +19,21 @@ MAX_POINTS = 500_000
 KEYFRAMES_SHOWN = 4
 OUTLIER_PERCENT = 1
 HEADROOM = 0.3  # of the camera's height over the floor; anything further above it, such as a ceiling, hides the map
-UPRIGHT_PRIOR = 0.005  # weight of the cameras' own up axes, which decide when the path hardly turns
+LABELS_SHOWN = 40
+MOTION_COLOURS = {"static": "white", "movable_static": "gold", "moving": "tomato"}
 
 
-def ground_axes(poses: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Return the world directions right, ahead and up (3, 3) of a top view, given `T_world_camera` (n, 4, 4).
-
-    People pitch a camera freely but seldom roll it, so up is the normal of the cameras' right axes.
-    """
-    if not len(poses):
-        poses = np.eye(4)[None]
-    rights, ups = poses[:, :3, 0], -poses[:, :3, 1]
-    scatter = rights.T @ rights + UPRIGHT_PRIOR * (len(poses) * np.eye(3) - ups.T @ ups)
-    up = np.linalg.eigh(scatter).eigenvectors[:, 0]
-    up *= np.copysign(1, up @ ups.sum(0))
-    ahead = np.cross(up, rights[np.argmax(np.abs(rights @ up) < 0.9)])
-    ahead /= max(np.linalg.norm(ahead), 1e-12)
+def ground_axes(run: "Run") -> NDArray[np.float64]:
+    """Return the world directions right, ahead and up (3, 3) of a top view."""
+    up = np.array(run.map.ground.up if run.map.ground else (0.0, -1.0, 0.0))  # else the world is the first camera's
+    ahead = np.cross(up, np.eye(3)[np.abs(up).round(6).argmin()])
+    ahead /= np.linalg.norm(ahead)
     return np.stack([np.cross(ahead, up), ahead, up])
 
 
 def draw_top_view(axes: Axes, run: "Run") -> NDArray[np.float64]:
     """Draw the coloured cloud and the path from above. Return the (2, 3) projection from world to plot."""
-    basis = ground_axes(run.poses)
+    basis = ground_axes(run)
     xyz, rgb = (np.asarray(values) for values in run.map.points(MAX_POINTS))
     if len(xyz):
         points, colours = xyz @ basis.T, rgb / 255
@@ -57,20 +52,31 @@ def draw_top_view(axes: Axes, run: "Run") -> NDArray[np.float64]:
     return basis[:2]
 
 
+def _draw_objects(axes: Axes, run: "Run", projection: NDArray[np.float64]) -> None:
+    things = [thing for thing in run.map.objects if thing.present and not is_surface(thing.label)]
+    for thing in sorted(things, key=lambda thing: thing.motion != "moving")[:LABELS_SHOWN]:
+        colour, (x, y) = MOTION_COLOURS[thing.motion], projection @ thing.box.centre
+        outline = [withStroke(linewidth=2, foreground="black")]
+        axes.text(x, y, thing.label, color=colour, size=8, ha="center", path_effects=outline, clip_on=True)
+        if thing.track:
+            axes.plot(*projection @ np.array([point.centre for point in thing.track]).T, ":", color=colour)
+
+
 def draw_summary(run: "Run", path: Path) -> None:
     """Save the summary as a PNG."""
     figure = Figure(figsize=(15, 7.5), dpi=100)
     left, right = figure.subfigures(1, 2, squeeze=False)[0]
-    axes = left.add_axes((0.03, 0.03, 0.94, 0.9))
-    draw_top_view(axes, run)
+    axes = left.add_axes((0.03, 0.03, 0.94, 0.88))
+    _draw_objects(axes, run, draw_top_view(axes, run))
     report = run.report
     axes.set_title(
         f"{report.tracked} of {report.frames} frames tracked, {report.keyframes} keyframes, "
-        f"focal length {run.camera.fx:.0f} px"
+        f"focal length {run.camera.fx:.0f} px\n"
+        "objects that move are red, and those that could, yellow"
     )
-    if views := run.map.views:
-        chosen = np.linspace(0, len(views) - 1, min(len(views), KEYFRAMES_SHOWN)).round().astype(int)
-        _draw_keyframes(right, [views[index] for index in chosen])
+    if own := np.flatnonzero(run.map.views.frames != EARLIER_VISIT).tolist():
+        chosen = np.linspace(0, len(own) - 1, min(len(own), KEYFRAMES_SHOWN)).round().astype(int)
+        _draw_keyframes(right, [run.map.views[own[index]] for index in chosen])
     figure.savefig(path, format="png")
 
 

@@ -12,7 +12,7 @@ from quorum.config import Config
 from quorum.field import residual, stability
 from quorum.geometry.grid import fill, sample
 from quorum.matching import Matches
-from quorum.slam import residuals
+from quorum.slam import advice, residuals
 from quorum.slam.graph import HALF_CERTAIN, Batch, Edge, Graph, Keyframe, concatenate
 from quorum.slam.semantics import Semantics
 
@@ -109,6 +109,7 @@ class Adjuster:
             alpha=self.alpha(stable),
             sigma=KERNEL_SIGMAS * sigma,
             disparity_prior=held_depth(batch.keyframes, [not whole for whole in _whole(batch)], batch.state.disparity),
+            disparity_damping=advice.damping(batch.keyframes),
         )
         return batch, self._with_field(problem, edges, matches, predicted, embedding)
 

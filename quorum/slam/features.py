@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from quorum.geometry.keypoints import keypoints
 from quorum.geometry.pose import from_parts
 from quorum.matching import CELL
 from quorum.slam.graph import Graph, Keyframe
@@ -24,16 +25,12 @@ class Features:
 
     def __init__(self, graph: Graph, spool: Spool) -> None:
         self.graph, self.spool = graph, spool
-        self._sift = cv2.SIFT.create(FEATURES, contrastThreshold=0.01)
         self._detected = lru_cache(CACHED_FRAMES)(self._detect)
 
     def _detect(self, frame: int) -> tuple[Tensor, Tensor]:
         """Return positions (n, 2) in cells and unit descriptors (n, 128)."""
-        points, descriptors = self._sift.detectAndCompute(cv2.cvtColor(self.spool[frame], cv2.COLOR_RGB2GRAY), None)
-        if not points:
-            return torch.empty(0, 2), torch.empty(0, 128)
-        cells = (torch.tensor([point.pt for point in points]) + 0.5) / CELL - 0.5
-        return cells, torch.nn.functional.normalize(torch.from_numpy(descriptors), p=1).sqrt()
+        pixels, descriptors = keypoints(self.spool[frame], FEATURES)
+        return (pixels + 0.5) / CELL - 0.5, descriptors
 
     def pose(self, keyframe: Keyframe, frame: int) -> Tensor | None:
         """Return T_camera_world of `frame` in the keyframe's segment, or None if the two do not match."""

@@ -1,0 +1,26 @@
+"""Memory across visits: find a new map in an earlier one, say what changed, and join the two."""
+
+from quorum.errors import QuorumError
+from quorum.geometry.similarity import Similarity
+from quorum.mapping import Map
+from quorum.visits.changes import compare
+from quorum.visits.merge import merge
+from quorum.visits.relocalise import relocalise
+
+__all__ = ["check_revisitable", "revisit"]
+
+
+def check_revisitable(earlier: Map, encoder: str | None) -> None:
+    """Raise unless a map made with this encoder can be compared with `earlier`."""
+    if earlier.encoder is None or encoder is None:
+        raise QuorumError("visits compare objects, which `--config geometry` does not find")
+    if earlier.encoder != encoder:
+        raise QuorumError(f"the earlier map was embedded with {earlier.encoder}, and this visit with {encoder}")
+
+
+def revisit(earlier: Map, later: Map) -> tuple[Map, Similarity]:
+    """Return `earlier` brought up to date, in its own frame, and the change from the frame of `later` to that."""
+    check_revisitable(earlier, later.encoder)
+    change = relocalise(earlier, later)
+    later = later.transformed(change)
+    return merge(earlier, later, compare(earlier, later)), change

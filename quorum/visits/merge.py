@@ -1,0 +1,128 @@
+"""One map from two visits: what the later one saw, and of the earlier one what it did not."""
+
+from dataclasses import replace
+
+import torch
+from scipy.spatial import KDTree
+from torch import Tensor
+
+from quorum.field.pca import AffineMap, Moments
+from quorum.geometry.pose import inverse, transform
+from quorum.mapping import Map, MapObject
+from quorum.mapping.naming import is_surface
+from quorum.mapping.objects import Change, Observation, Status
+from quorum.mapping.views import PackedViews
+from quorum.mapping.voxels import Voxels
+from quorum.visits.carrying import carried_region, carried_view
+from quorum.visits.changes import Comparison
+
+NEAR = 1.5  # voxel edges within which two visits saw the same surface
+CLAIMED = 0.3  # the share of a later object's voxels that makes it part of the earlier objects there
+MIN_NEWS = 30  # voxels that only an earlier view saw, for that view to be kept
+BASIS_SAMPLES = 20_000
+
+
+def merge(earlier: Map, later: Map, verdicts: Comparison) -> Map:
+    """Return the updated map, with the earlier ids. Both maps are in one frame."""
+    radius = NEAR * max(earlier.voxel_size, later.voxel_size)
+    moved = [number for number, status in verdicts.statuses.items() if status in ("displaced", "removed")]
+    staying = ~torch.isin(earlier.members, torch.tensor(moved, dtype=torch.long))
+    members, sources = _identities(earlier, staying, later, verdicts, radius)
+
+    sighted = verdicts.earlier_voxels
+    kept = staying & (sighted.same | ~sighted.seen) & (_nearest(earlier.centres, later.centres, radius) < 0)
+    # A thing that was not seen has to keep all of itself, also where it touches what was.
+    hidden = [number for number, status in verdicts.statuses.items() if status == "not_observed"]
+    kept |= torch.isin(earlier.members, torch.tensor(hidden, dtype=torch.long))
+    known = {thing.id: thing for thing in earlier.objects}
+    news = earlier.voxels.anchors[kept].bincount(minlength=len(earlier.views)) >= MIN_NEWS
+    remembered = {known[number].best_view.view for number in known.keys() - sources.keys()}
+    slots = {
+        old: new for new, old in enumerate(sorted({*news.nonzero()[:, 0].tolist(), *remembered}), len(later.views))
+    }
+    carried = [carried_view(earlier, index, later, earlier.centres[kept], radius) for index in slots]
+    views = later.views.extended(PackedViews.pack(carried))
+
+    objects = []
+    for number in sorted(known.keys() | sources.keys()):
+        old, new = known.get(number), sources.get(number)
+        if old is not None:
+            status = verdicts.statuses[number]
+            if new is None:
+                region = carried_region(old.best_view.region, earlier.camera, later.camera)
+                new = replace(old, observed=Observation(), track=())
+                new = replace(new, best_view=replace(old.best_view, view=slots[old.best_view.view], region=region))
+            place = new.box if status == "displaced" else old.box
+            thing = replace(old, box=place, best_view=new.best_view, observed=new.observed, track=new.track)
+        else:
+            thing = replace(sources[number], id=number)
+            status = _first_status(sources[number], verdicts)
+        objects.append(replace(thing, history=(*thing.history, Change(earlier.visits, status))))
+
+    voxels, decoder = _joined_voxels(earlier.keeping(kept), later, slots, views)
+    return replace(
+        later,
+        views=views,
+        voxels=voxels,
+        decoder=decoder,
+        members=torch.cat([members, earlier.members[kept]]),
+        objects=tuple(objects),
+        scale=earlier.scale,
+        ground=earlier.ground or later.ground,
+        visits=earlier.visits + 1,
+    )
+
+
+def _first_status(thing: MapObject, verdicts: Comparison) -> Status:
+    """What the earlier views show, though it was not told apart then, has not changed. Nor has a wall."""
+    return "unchanged" if verdicts.arrivals[thing.id] == "there" or is_surface(thing.label) else "new"
+
+
+def _identities(
+    earlier: Map, staying: Tensor, later: Map, verdicts: Comparison, radius: float
+) -> tuple[Tensor, dict[int, MapObject]]:
+    """Return the final id of each later voxel, and for each id that the later map shows, its object there."""
+    nearest = _nearest(later.centres, earlier.centres[staying], radius)
+    members = torch.cat([earlier.members[staying], torch.zeros(1, dtype=torch.long)])[nearest]
+    predecessors = {new: old for old, new in verdicts.successors.items()}
+    sources: dict[int, MapObject] = {}
+    shares: dict[int, int] = {}
+    unused = 1 + max((thing.id for thing in earlier.objects), default=0)
+    for thing in later.objects:
+        own = later.members == thing.id
+        claims = members[own & (members > 0)]
+        if thing.id in predecessors:
+            members[own], sources[predecessors[thing.id]] = predecessors[thing.id], thing
+        elif verdicts.arrivals[thing.id] == "gone" or len(claims) <= CLAIMED * own.sum():
+            members[own], sources[unused] = unused, thing
+            unused += 1
+        else:
+            owner, count = int(claims.mode().values), int((claims == claims.mode().values).sum())
+            members[own & (members == 0)] = owner
+            if count > shares.get(owner, 0) and verdicts.statuses[owner] == "unchanged":
+                shares[owner], sources[owner] = count, thing
+    return members, sources
+
+
+def _nearest(points: Tensor, others: Tensor, radius: float) -> Tensor:
+    """Return the index of each point's nearest other within `radius`, or -1."""
+    index = torch.from_numpy(KDTree(others.numpy()).query(points.numpy(), distance_upper_bound=radius)[1])
+    return index.where(index < len(others), -1)
+
+
+def _joined_voxels(earlier: Map, later: Map, slots: dict[int, int], views: PackedViews) -> tuple[Voxels, AffineMap]:
+    """Return the later voxels and then the earlier ones, in one basis for the language of both."""
+    moments = Moments(len(later.decoder.offset))
+    for world in (earlier, later):
+        moments.add(world.decoder(world.voxels.codes[:: 1 + len(world.members) // BASIS_SAMPLES].float()))
+    basis = moments.fit(len(later.decoder.matrix))
+    codes = []
+    for world in (later, earlier):
+        conversion = AffineMap(world.decoder.matrix @ basis.components, basis.encode(world.decoder.offset))
+        codes.append(conversion(world.voxels.codes.float()))
+    anchors = torch.tensor([slots.get(index, 0) for index in range(len(earlier.views))])[earlier.voxels.anchors]
+    positions = transform(inverse(views.T_world_camera)[anchors], earlier.centres.double()[:, None])[:, 0].float()
+    old = replace(earlier.voxels, anchors=anchors, positions=positions, codes=codes[1].half())
+    new = replace(later.voxels, codes=codes[0].half())
+    voxels = Voxels(**{name: torch.cat([values, getattr(old, name)]) for name, values in vars(new).items()})
+    return voxels, AffineMap(basis.components.T.contiguous(), basis.mean)
