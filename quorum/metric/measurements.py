@@ -10,13 +10,14 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 from torch import Tensor
+from torch.nn import functional as F
 
 from quorum.mapping import Map
 from quorum.mapping.naming import category_odds
 from quorum.mapping.objects import MapObject
 from quorum.mapping.search import voxel_language
 from quorum.metric.segments import main_views
-from quorum.metric.sizes import Measure
+from quorum.metric.sizes import Measure, usual_sizes
 
 MAX_VOXELS = 100_000  # that are tested for being level
 NEIGHBOURS = 12
@@ -28,6 +29,13 @@ LABEL_SAMPLES = 32
 FLOOR_DRIFT = 0.15  # of the cameras' height: how far the floor may be from its level, in a map that bends
 FLOOR_SAMPLES = 100
 SURFACE_NOISE = 0.4  # in voxels
+FLOOR_ERROR = 0.02  # of a height: the floor is often seen far from what stands on it
+OF_THINGS: tuple[Measure, ...] = ("top", "middle", "length", "tall")
+MIN_THING = 4  # voxels across; less is a fragment, or too coarse to measure
+MIN_BELIEF = 0.15  # that a thing is in the table at all
+MAX_THINGS = 100
+BODY_SAMPLES = 128
+FRINGE = 0.1  # share of a thing at each end, which is extrapolated rather than measured
 OUTLINE_NOISE = 1.0  # in voxels
 OUTLINE_ERROR = 0.06  # of a thing's size, which grouping adds or leaves out
 IMAGE_BORDER = 0.01  # share of the image
@@ -88,29 +96,55 @@ class Survey:
             if len(part) >= MIN_SURFACE and height > 0:
                 odds = category_odds(voxel_language(world, voxels), str(world.encoder)).mean(0)
                 measure: Measure = "surface" if (eyes - points[:, 2]).median() > 0 else "underside"
-                yield Measurement(measure, height, SURFACE_NOISE * world.voxel_size / height, odds)
+                noise = math.hypot(SURFACE_NOISE * world.voxel_size / height, FLOOR_ERROR)
+                yield Measurement(measure, height, noise, odds)
 
     def things(self) -> Iterator[Measurement]:
-        """Yield the sizes and heights of the objects."""
-        for thing in self.world.objects:
-            if self.views[thing.best_view.view] and thing.present:
-                yield from self._measure(thing)
+        """Yield the sizes and heights of the objects that are likeliest to be of a usual size."""
+        world, least = self.world, MIN_THING * self.world.voxel_size
+        things = [t for t in world.objects if self.views[t.best_view.view] and t.present and max(t.box.size) >= least]
+        if things:
+            odds = category_odds(torch.stack([thing.feature for thing in things]), str(world.encoder))
+            sized = torch.cat([usual_sizes(measure).categories for measure in OF_THINGS]).unique()
+            beliefs, order = odds[:, sized].sum(1).sort(descending=True, stable=True)
+            for index in order[beliefs >= MIN_BELIEF][:MAX_THINGS].tolist():
+                yield from self._measure(things[index], odds[index])
 
-    def _measure(self, thing: MapObject) -> Iterator[Measurement]:
-        odds, (*sides, tall) = category_odds(thing.feature, str(self.world.encoder)), thing.box.size
+    def _measure(self, thing: MapObject, odds: Tensor) -> Iterator[Measurement]:
+        longest, tall = self._body(thing, odds)
         left, top, right, bottom = (min(edge, 1 - edge) < IMAGE_BORDER for edge in thing.best_view.region)
-        # Each with the side of the box whose error it has, and whether the image's border may have cut it short.
+        # Each with the side whose error it has, and whether the image's border may have cut it short.
         lengths: dict[Measure, tuple[float, float, bool]] = {
-            "length": (max(sides), max(sides), left or right),
+            "length": (longest, longest, left or right),
             "tall": (tall, tall, top or bottom),
         }
         if self.floor is not None:
-            middle = float(self.heights(torch.tensor([thing.box.centre])))
-            lengths |= {"top": (middle + tall / 2, tall / 2, top), "middle": (middle, tall / 2, top)}
+            middle, half = float(self.heights(torch.tensor([thing.box.centre]))), thing.box.size[2] / 2
+            lengths |= {"top": (middle + half, half, top), "middle": (middle, half, top)}
         for measure, (length, side, cut) in lengths.items():
             if length > 0:
                 noise = math.hypot(OUTLINE_NOISE * self.world.voxel_size, OUTLINE_ERROR * side) / length
                 yield Measurement(measure, length, noise, odds, thing.id, cut)
+
+    def _body(self, thing: MapObject, odds: Tensor) -> tuple[float, float]:
+        """Return a thing's longest level side and its height, without the fringe that its box takes in.
+
+        Voxels count by how often they were seen and by how well their own codes agree with the thing's label.
+        """
+        world = self.world
+        voxels = (world.members == thing.id).nonzero()[:, 0]
+        if len(voxels) < MIN_THING:  # a mover has none
+            return max(thing.box.size[:2]), thing.box.size[2]
+        voxels = voxels[:: math.ceil(len(voxels) / BODY_SAMPLES)]
+        language = F.normalize(world.decoder(world.voxels.codes[voxels].float()), dim=1)
+        agreement = (category_odds(language, str(world.encoder)) @ odds).clamp(min=1e-9)
+        weights = F.normalize(world.voxels.sightings[voxels] * agreement, p=1, dim=0)
+        offsets = world.centres[voxels] - weights @ world.centres[voxels]
+        axes = torch.linalg.eigh((offsets[:, :2].T * weights) @ offsets[:, :2]).eigenvectors
+        places, order = torch.cat([axes.T @ offsets[:, :2].T, offsets[None, :, 2]]).sort(dim=1)
+        ends = torch.searchsorted(weights[order].cumsum(1), torch.tensor([[FRINGE, 1 - FRINGE]] * 3))
+        *sides, tall = (places.gather(1, ends).diff()[:, 0] / (1 - 2 * FRINGE)).tolist()
+        return max(sides), tall
 
 
 def _level(points: Tensor) -> Tensor:

@@ -92,3 +92,16 @@ def test_a_map_without_a_field_or_without_depth_says_so(boxes, furnished):
         assert (factor, scale.metric) == (1, False)
         assert scale.source.startswith("none:")
         assert cause in scale.source
+
+
+def test_a_thing_is_measured_without_the_neighbours_that_were_grouped_with_it(boxes, world):
+    x, y, z = world.centres.T
+    members = ((y > 2.85) & (x > -0.4) & (x < 1.2) & (z < 2.07)).long()  # the door, and 0.7 m of wall
+    door = MapObject(
+        1, "door", Box((0.4, 2.95, 1.03), (1.6, 0.1, 2.07)), boxes.embedding("door"), BestView(0, (0.3,) * 4)
+    )
+    lengths = {
+        found.measure: found.length for found in Survey(replace(world, members=members, objects=(door,))).things()
+    }
+    assert lengths["length"] == pytest.approx(0.9, abs=0.15)
+    assert lengths["top"] == pytest.approx(2.07, abs=0.02)
