@@ -12,6 +12,7 @@ from quorum.models.text import canonical
 TEMPLATES = ("{}", "a photo of something you need to {}")
 NO_TASK = "do something"
 CONTRAST = 1.5  # a deviation of relevance multiplies importance by e to this power
+SATURATION = 3.0  # in deviations; without it one good match would outweigh every rate and age
 
 
 def importance(features: Tensor, task: str, model: str) -> Tensor:
@@ -23,6 +24,7 @@ def importance(features: Tensor, task: str, model: str) -> Tensor:
     direction = task_direction(task, model)
     by_name = category_odds(features, model) @ category_relevance(direction, model)
     relevance = (_standardised(features @ direction) + _standardised(by_name)) / 2
+    relevance = SATURATION * (relevance / SATURATION).tanh()
     return (CONTRAST * (relevance - relevance.max())).exp()
 
 

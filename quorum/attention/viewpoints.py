@@ -9,6 +9,7 @@ from torch import Tensor
 
 from quorum.geometry.grid import inside
 from quorum.geometry.pose import inverse, to_vectors, transform
+from quorum.geometry.view import EARLIER_VISIT
 from quorum.mapping import Map
 from quorum.mapping.objects import MapObject
 
@@ -43,8 +44,8 @@ def find_viewpoints(world: Map, things: Sequence[MapObject]) -> list[Viewpoint]:
     found = []
     for view in sorted(cover(quality), key=lambda view: int(quality[view].nonzero()[0])):
         ids = tuple(thing.id for thing, seen in zip(things, quality[view] > 0, strict=True) if seen)
-        frame = int(world.views.frames[view])
-        found.append(Viewpoint(view, frame if frame >= 0 else None, world.views.T_world_camera[view], ids))
+        frame, pose = int(world.views.frames[view]), world.views.T_world_camera[view]
+        found.append(Viewpoint(view, None if frame == EARLIER_VISIT else frame, pose, ids))
     return found
 
 

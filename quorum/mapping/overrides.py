@@ -6,12 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-import torch
-
 from quorum.errors import QuorumError
 from quorum.field.vocabulary import CATEGORIES
-from quorum.mapping.naming import category_embeddings, sentence
-from quorum.models import text_encoder
+from quorum.mapping.search import find_objects
 from quorum.models.text import canonical
 from quorum.sources.text import read_text
 
@@ -93,20 +90,18 @@ def followed(name: str, overrides: Mapping[str, Override]) -> str | None:
 def apply_overrides(world: "Map", overrides: Mapping[str, Override]) -> "Map":
     """Return the map with the movability of the objects that the entries cover replaced.
 
-    An entry that the table lacks covers the objects whose features it fits better than any category of the table does.
+    An entry that the table lacks covers the objects that a query for it finds. It yields to an entry for an object's
+    own label, and if it is model-labelled to a broader one too.
     """
-    entries = [followed(thing.label, overrides) for thing in world.objects]
-    new = sorted(overrides.keys() - KNOWN)
-    if new and world.objects and world.encoder is not None:
-        texts = text_encoder(world.encoder).encode_cached([sentence(name) for name in new])
-        features = torch.stack([thing.feature for thing in world.objects])
-        fit, best = (features @ texts.T).max(1)
-        for index in (fit > (features @ category_embeddings(world.encoder).T).amax(1)).nonzero()[:, 0]:
-            name = new[best[index]]
-            if entries[index] is None or overrides[name].model is None:  # a model's guess yields to the user
-                entries[index] = name
+    entries = {thing.id: followed(thing.label, overrides) for thing in world.objects}
+    new = sorted(overrides.keys() - KNOWN) if world.searchable else []
+    matches = [(score, name, thing) for name in new for thing, score in find_objects(world, name)]
+    for _, name, thing in sorted(matches, key=lambda match: match[0]):  # the best match is the last to be written
+        entry = followed(thing.label, overrides)
+        if entry is None or (entry != thing.label and overrides[name].model is None):
+            entries[thing.id] = name
     objects = tuple(
-        thing if entry is None else replace(thing, movability=overrides[entry].movability)
-        for thing, entry in zip(world.objects, entries, strict=True)
+        replace(thing, movability=overrides[entry].movability) if (entry := entries[thing.id]) else thing
+        for thing in world.objects
     )
     return replace(world, objects=objects)

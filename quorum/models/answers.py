@@ -30,7 +30,7 @@ class Answerer:
             if unsafe := next((key for key in UNSAFE if getattr(config, key, None)), None):
                 raise ValueError(f"its configuration sets {unsafe}")
             self._seq2seq = config.is_encoder_decoder
-            kind = transformers.AutoModelForSeq2SeqLM if self._seq2seq else transformers.AutoModelForCausalLM
+            kind: Any = transformers.AutoModelForSeq2SeqLM if self._seq2seq else transformers.AutoModelForCausalLM
             self._tokenizer = transformers.AutoTokenizer.from_pretrained(folder, **LOCAL)
             self._model, loading = kind.from_pretrained(
                 folder,

@@ -9,7 +9,7 @@ import quorum
 from quorum.cli.movability import command
 from quorum.errors import QuorumError
 from quorum.mapping import priors
-from quorum.mapping.naming import sentence
+from quorum.mapping.naming import category_embeddings, sentence
 from quorum.mapping.overrides import Override, apply_overrides, read_overrides
 from quorum.models import LANGUAGE_MODEL, text_encoder
 from quorum.models.answers import Answerer
@@ -44,15 +44,19 @@ def test_an_object_follows_the_most_particular_entry(corridor, thing):
     assert [each.movability for each in changed.objects] == [0.1, 0.2, 0.3, 0.5, 0.0]
 
 
-def test_a_category_that_the_table_lacks_takes_the_objects_that_it_fits_best(corridor, thing):
-    jack, trolley = text_encoder(LANGUAGE_MODEL).encode([sentence("pallet jack"), sentence("trolley")])
-    world = corridor(thing(1, "trolley", feature=jack), thing(2, "trolley", feature=trolley))
-    assert [each.motion for each in apply_overrides(world, {"pallet jack": Override(0.1)}).objects] == [
-        "static",
-        "movable_static",
-    ]
-    guessed = {"pallet jack": Override(0.1, "a model"), "trolley": Override(0.7)}
-    assert [each.movability for each in apply_overrides(world, guessed).objects] == [0.7, 0.7]
+def test_a_category_that_the_table_lacks_covers_what_a_query_for_it_finds(corridor, thing):
+    texts = text_encoder(LANGUAGE_MODEL).encode([sentence("pallet jack"), sentence("mug")])
+    # Images agree with their captions about this well, and lack what all texts have in common.
+    jack, mug = 0.5 * texts - 0.45 * category_embeddings(LANGUAGE_MODEL).mean(0)
+    world = corridor(thing(1, "trolley", feature=jack), thing(2, "mug", feature=mug))
+
+    def values(overrides):
+        return [each.movability for each in apply_overrides(world, overrides).objects]
+
+    assert values({"pallet jack": Override(0.1, "a model")}) == [0.1, 0.9]
+    assert values({"pallet jack": Override(0.1), "cart": Override(0.7)}) == [0.1, 0.9]
+    assert values({"pallet jack": Override(0.1), "trolley": Override(0.7)}) == [0.7, 0.9]
+    assert values({"pallet jack": Override(0.1, "a model"), "cart": Override(0.7)}) == [0.7, 0.9]
 
 
 def test_a_file_can_be_applied_to_a_saved_run(corridor, thing, saved, run_command, tmp_path):
