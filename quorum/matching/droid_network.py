@@ -113,7 +113,7 @@ class _Update(nn.Module):
         self, hidden: Tensor, context: Tensor, correlations: Tensor, position: Tensor, previous: Tensor
     ) -> Revision:
         """Revise `position` (edges, 2, h, w), given the correlations there and the `previous` matches."""
-        cells = pixel_grid(*position.shape[2:4], device=position.device).movedim(-1, 0)
+        cells = pixel_grid(position.shape[2], position.shape[3], position.device).movedim(-1, 0)
         motion = torch.cat([position - cells, previous - position], 1).clamp(-MAX_MOTION, MAX_MOTION)
         hidden = self.gru(hidden, context, self.corr_encoder(correlations), self.flow_encoder(motion))
         return Revision(hidden, self.delta(hidden).float(), self.weight(hidden).float().sigmoid())

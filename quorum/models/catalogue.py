@@ -99,5 +99,25 @@ GEOCALIB = Model(
     package="geocalib",
 )
 INDOOR_DEPTH, OUTDOOR_DEPTH = _depth_anything("indoor"), _depth_anything("outdoor")
+ANSWERS = Model(
+    "flan-t5-base",
+    "quorum movability",
+    "google/flan-t5-base",
+    (
+        "config.json",
+        "generation_config.json",
+        "special_tokens_map.json",
+        "spiece.model",
+        "tokenizer.json",
+        "tokenizer_config.json",
+        "model.safetensors",
+    ),
+    990,
+    "Apache-2.0",
+    {"model.safetensors": "1dfb70afdcedceb9f9fae2f9b68e004ad934361fb35b9b2bd50b45ea90790fc8"},
+    package="transformers",
+    default=True,
+    tested=True,
+)
 
-MODELS = {m.name: m for m in (SIGLIP, DINO, DROID, RADIO, RADIO_TEXT, GEOCALIB, INDOOR_DEPTH, OUTDOOR_DEPTH)}
+MODELS = {m.name: m for m in (SIGLIP, DINO, DROID, RADIO, RADIO_TEXT, GEOCALIB, INDOOR_DEPTH, OUTDOOR_DEPTH, ANSWERS)}

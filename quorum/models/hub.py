@@ -52,8 +52,8 @@ def require(models: Sequence[Model]) -> None:
     packages = [p for p in dict.fromkeys(model.package for model in models) if p and find_spec(p) is None]
     commands = [f"quorum weights fetch {' '.join(absent)}"] * bool(absent) + [INSTALL[package] for package in packages]
     if commands:
-        lacking = ", ".join([*(f"the model {name}" for name in absent), *(f"the package {p}" for p in packages)])
-        raise QuorumError(f"Missing {lacking}: run `{' && '.join(commands)}`.")
+        lacking = ", ".join([*absent, *(f"the {package} package" for package in packages)])
+        raise QuorumError(f"Not on this machine: {lacking}. Run `{' && '.join(commands)}`.")
 
 
 def folder(model: Model) -> Path:

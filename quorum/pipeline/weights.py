@@ -13,7 +13,7 @@ from quorum.models.metric_depth import MetricDepth
 from quorum.models.radseg import RadSeg, RadSegText
 from quorum.pipeline.stack import load_droid
 
-# The default models need none: their checksums are those of the files that the tests load.
+# The default models need none: their checksums are those of files that we have run.
 LOADERS: dict[str, Callable[[Model], object]] = {
     catalogue.DROID.name: lambda _: load_droid(torch.device("cpu")),
     catalogue.RADIO.name: lambda _: RadSeg(),

@@ -4,14 +4,14 @@ from quorum.errors import QuorumError
 from quorum.models import hub
 
 
-def unreachable(*_):
+def unreachable(*_, **__):
     raise ConnectionError
 
 
 def test_a_missing_model_says_how_to_get_it(monkeypatch):
     monkeypatch.setattr(hub, "try_to_load_from_cache", lambda *_: None)
     monkeypatch.setattr(hub, "hf_hub_download", unreachable)
-    with pytest.raises(QuorumError, match="hf download facebook/dinov2-small"):
+    with pytest.raises(QuorumError, match="quorum weights fetch dinov2-small"):
         hub.fetch(hub.STRUCTURE_MODEL, hub.STRUCTURE_WEIGHTS)
 
 
