@@ -1,6 +1,7 @@
 """Load a network that transformers implements, from files that are already here."""
 
 import json
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +30,7 @@ def load_pretrained(architecture: str, model: Model, device: torch.device) -> An
     import transformers
 
     verbosity = transformers.logging.get_verbosity()
-    transformers.logging.set_verbosity(transformers.logging.ERROR)  # it lists each tensor of a tower that is not in use
+    transformers.logging.set_verbosity(logging.ERROR)  # it lists each tensor of a tower that is not in use
     try:
         with hub.loading(model):
             check_configuration(folder)
