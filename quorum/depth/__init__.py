@@ -1,5 +1,5 @@
 """Dense depth for solved keyframes."""
 
-from quorum.depth.segment import densify
+from quorum.depth.dense import densify
 
 __all__ = ["densify"]

@@ -8,8 +8,8 @@ import numpy as np
 
 from quorum.depth.warp import Grid, Warp, look_up
 
-TOLERANCE = 0.035  # relative difference in disparity that is still one surface
-CLEARANCE = 0.07  # how far behind a point another view must see to have seen through it
+TOLERANCE = 0.03  # relative difference in disparity that is still one surface
+CLEARANCE = 0.055  # how far behind a point another view must see to have seen through it
 
 
 class Sheet(NamedTuple):

@@ -12,6 +12,7 @@ import numpy as np
 
 from quorum.depth.agreement import Sheet
 from quorum.depth.photo import PhotoCost, difference
+from quorum.depth.planes import FARTHEST, Planes, closeness
 from quorum.depth.warp import Grid, resized
 
 # Costs are in grey levels of mismatch with other views.
@@ -23,8 +24,8 @@ FLOOD_COST = 0.4  # per cell
 MAX_COLOUR = 40
 SHIFT = 2  # cells; half a patch and the ramp
 PLANE_REACH, PLANE_DENSITY = 3.0, 0.25  # cells, and the share of them on a plane that is full support
+RAMP, LEAST_ROUGHNESS = 6.0, 0.001  # the roughness that halves trust, in that of the view's smoother cells
 SEED_TRUST = 0.5
-FARTHEST = 0.3  # of the cell's own disparity
 
 
 class Proposal(NamedTuple):
@@ -35,32 +36,39 @@ class Proposal(NamedTuple):
     cost: Grid
 
 
-def sharpen(
-    image: Grid, start: Grid, cells: Sheet, planes: Grid, on_plane: Grid, photo: PhotoCost
-) -> tuple[Grid, Grid]:
-    """Return the disparity of each pixel of an RGBA image, and its mismatch with other views.
-
-    `start` is the first guess at each pixel. `planes` (k, h, w) are the disparities of the view's large planes at its
-    cells, and `on_plane` says how closely the cells lie on them.
-    """
-    colours = resized(image, cells.trust.shape, cv2.INTER_AREA)
+def sharpen(image: Grid, start: Grid, cells: Sheet, planes: Planes, photo: PhotoCost) -> Grid:
+    """Return the disparity of each pixel of an RGBA image, given a first guess at the same size."""
+    cells, colours = _off_ramps(cells), resized(image, cells.trust.shape, cv2.INTER_AREA)
     slopes = _slope(cells.disparity), np.ascontiguousarray(_slope(cells.disparity.T).T)
     own = Proposal(start, colours, DOUBT_COST * (1 - cells.trust) - OWN_BONUS)
     proposals = [own, *_shifted(cells, colours, slopes), _flooded(image, cells, colours, slopes)]
-    if len(planes):
-        proposals.append(_planar(cells, colours, planes, on_plane))
+    if len(planes.vectors):
+        proposals.append(_planar(cells, colours, planes))
 
-    least, (disparity, mismatch) = np.full_like(start, np.inf), np.zeros((2, *start.shape), np.float32)
+    least, disparity = np.full_like(start, np.inf), start.copy()
     for proposal in proposals:
         candidate, colour, prior = (resized(grid, start.shape) for grid in proposal)
         candidate = np.maximum(candidate, FARTHEST * start)
-        cost = photo(candidate)
-        total = cost + prior + NEARNESS_COST * (candidate / start - 1).clip(-MAX_NEARNESS, MAX_NEARNESS)
+        total = photo(candidate) + prior + NEARNESS_COST * (candidate / start - 1).clip(-MAX_NEARNESS, MAX_NEARNESS)
         total += np.float32(COLOUR_COST / 3) * np.minimum(difference(colour, image), 3 * MAX_COLOUR)
-        better = (total < least).view(np.uint8)
-        for source, target in ((total, least), (candidate, disparity), (cost, mismatch)):
-            cv2.copyTo(source, better, target)
-    return cv2.medianBlur(disparity, 5), mismatch
+        cv2.copyTo(candidate, (total < least).view(np.uint8), disparity)
+        least = np.minimum(least, total)
+    return cv2.medianBlur(disparity, 5)
+
+
+def flood(image: Grid, seeds: Grid) -> Grid:
+    """Return for each pixel of an RGBA image the positive seed that reaches it across the weakest edges, or 0."""
+    # The watershed gives up the outermost pixels, and marks those between basins with -1.
+    padded = cv2.copyMakeBorder(cv2.cvtColor(image, cv2.COLOR_RGBA2RGB), 1, 1, 1, 1, cv2.BORDER_REPLICATE)
+    basins = cv2.watershed(padded, np.pad(seeds.astype(np.int32), 1))[1:-1, 1:-1].astype(np.float32)
+    return np.where(basins > 0, basins, cv2.dilate(basins, np.ones((3, 3), np.uint8))).astype(np.intp).clip(0)
+
+
+def _off_ramps(cells: Sheet) -> Sheet:
+    """Return cells with less trust where the surface bends, as it does on the ramp from one surface to another."""
+    roughness = cv2.blur(np.abs(cells.disparity / cv2.blur(cells.disparity, (3, 3)) - 1), (3, 3))
+    usual = max(float(np.percentile(roughness[cells.trust >= cells.trust.max() / 2], 30)), LEAST_ROUGHNESS)
+    return Sheet(cells.disparity, cells.trust / (1 + np.square(roughness / (RAMP * usual))))
 
 
 def _slope(disparity: Grid) -> Grid:
@@ -80,35 +88,26 @@ def _shifted(cells: Sheet, colours: Grid, slopes: tuple[Grid, Grid]) -> Iterator
 
 
 def _flooded(image: Grid, cells: Sheet, colours: Grid, slopes: tuple[Grid, Grid]) -> Proposal:
-    """Return for each pixel the surface of the trusted cell that reaches it across the weakest edges."""
-    (height, width), shape = cells.trust.shape, image.shape[:2]
+    """Return for each pixel the surface of the trusted cell that floods it."""
+    height, width = cells.trust.shape
     numbers = np.arange(1, height * width + 1, dtype=np.int32).reshape(height, width)
-    seeds = resized(numbers * (cells.trust > SEED_TRUST), shape, cv2.INTER_NEAREST)
-    # The watershed gives up the outermost pixels, and marks those between basins with -1.
-    padded = cv2.copyMakeBorder(cv2.cvtColor(image, cv2.COLOR_RGBA2RGB), 1, 1, 1, 1, cv2.BORDER_REPLICATE)
-    basins = cv2.watershed(padded, np.pad(seeds, 1))[1:-1, 1:-1].astype(np.float32)
-    source = np.where(basins > 0, basins, cv2.dilate(basins, np.ones((3, 3), np.uint8))).astype(np.intp).clip(1) - 1
-    y, x = (
-        ((np.arange(n, dtype=np.float32) + 0.5) * m / n - 0.5).reshape(form) - index.take(source)
-        for n, m, form, index in zip(
-            shape, (height, width), ((-1, 1), (1, -1)), np.indices((height, width), np.float32), strict=True
-        )
-    )
+    seeds = resized(numbers * (cells.trust > SEED_TRUST), image.shape, cv2.INTER_NEAREST)
+    source = flood(image, seeds).clip(1) - 1
+    y, x = (resized(place, image.shape) - place.take(source) for place in np.indices((height, width), np.float32))
     disparity = cells.disparity.take(source) + x * slopes[0].take(source) + y * slopes[1].take(source)
     cost = FLOOD_COST * np.sqrt(x * x + y * y) - FLOOD_BONUS
     return Proposal(disparity, colours.reshape(-1, 4).take(source, 0), cost)
 
 
-def _planar(cells: Sheet, colours: Grid, planes: Grid, on_plane: Grid) -> Proposal:
+def _planar(cells: Sheet, colours: Grid, planes: Planes) -> Proposal:
     """Return for each cell the large plane that is best supported around it and would not hide it."""
-    # The fourth channel is constant, so blurred it is the support.
-    sums = np.stack([cv2.GaussianBlur(colours * (on * cells.trust)[..., None], (0, 0), PLANE_REACH) for on in on_plane])
-    support = (
-        sums[..., 3] / 255 * (planes > FARTHEST * cells.disparity) * (planes < (1 + MAX_NEARNESS) * cells.disparity)
-    )
+    surfaces = planes.disparity()
+    ratio = surfaces / cells.disparity
+    weights = closeness(ratio, planes.thickness) * cells.trust
+    sums = np.stack([cv2.GaussianBlur(colours * weight[..., None], (0, 0), PLANE_REACH) for weight in weights])
+    support = sums[..., 3] / 255 * (ratio > FARTHEST) * (ratio < 1 + MAX_NEARNESS)  # as alpha is 255 throughout
     best = support.argmax(0), *np.indices(cells.trust.shape)
     colour = (255 * sums[best] / (sums[best][..., 3:] + 1e-9)).round().astype(np.uint8)
     doubt = -0.5 * np.log(support[best] / PLANE_DENSITY + 1e-4).clip(max=0)
-    return Proposal(
-        np.where(support[best] > 1e-3, planes[best], cells.disparity), colour, DOUBT_COST * doubt - PLANE_BONUS
-    )
+    disparity = np.where(support[best] > 1e-3, surfaces[best], cells.disparity)
+    return Proposal(disparity, colour, DOUBT_COST * doubt - PLANE_BONUS)

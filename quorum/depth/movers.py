@@ -4,22 +4,26 @@ import cv2
 import numpy as np
 from scipy import ndimage
 
+from quorum.depth.borders import flood
+from quorum.depth.photo import EXPLAINED, UNEXPLAINED
 from quorum.depth.warp import Grid, resized
 
-UNEXPLAINED = 6.0  # grey levels of mismatch with the static scene in other views
-CONTACT = 97  # the percentile of what a mover hides that it stands on
-CUT_OFF = 1.6  # how much nearer a thing is guessed to be when its foot is below the frame
+MARGIN = 6  # pixels by which the cells marked as moving may overhang the mover
+CONTACT = 99.5  # the percentile of what a mover hides that it stands on
+CUT_OFF = 2.0  # a thing whose foot is below the frame is put halfway to the nearest surface that it hides
 
 
-def place_movers(static: Grid, mismatch: Grid, moving: Grid) -> Grid:
+def place_movers(image: Grid, static: Grid, mismatch: Grid, moving: Grid) -> Grid:
     """Return disparities (h, w) with each mover standing upright on the nearest static surface that it hides.
 
     `moving` marks cells, generously: pixels in them that look like the `static` scene keep its depth.
     """
     if not moving.any():
         return static
-    within = resized(moving.astype(np.float32), static.shape) > 0.5
-    labels, _ = ndimage.label(within & (cv2.medianBlur(mismatch, 5) > UNEXPLAINED))
+    within = resized(moving.view(np.uint8), static.shape, cv2.INTER_NEAREST)
+    core = (cv2.erode(within, np.ones((2 * MARGIN + 1,) * 2, np.uint8)) > 0) & (mismatch > UNEXPLAINED)
+    scene = (within == 0) | (mismatch < EXPLAINED)
+    labels, _ = ndimage.label(flood(image, scene + 2 * core) == 2)
     result = static.copy()
     for label, box in enumerate(ndimage.find_objects(labels), 1):
         mover = labels[box] == label

@@ -10,15 +10,13 @@ from quorum.depth.warp import Grid, Warp, look_up, resized
 WORST = 15.0  # grey levels; also the cost where no view sees the point
 MAX_EXPOSURE_CHANGE = 40
 EXPOSURE_WINDOW = 15  # cells
+EXPLAINED, UNEXPLAINED = 2.5, 6.0  # a mismatch that is noise, and one that is another surface
 BEST_SHARE = 0.6  # of the best view in the cost; the second best has the rest
 
 
-def with_alpha(image: Grid, hidden: Grid | None = None) -> Grid:
-    """Return an RGB image with a fourth channel, which is 0 where it is `hidden`, as it reads outside the image."""
-    result = cv2.cvtColor(image, cv2.COLOR_RGB2RGBA)
-    if hidden is not None:
-        result[..., 3] = resized(~hidden * np.uint8(255), image.shape, cv2.INTER_NEAREST)
-    return result
+def with_alpha(image: Grid) -> Grid:
+    """Return an RGB image with a fourth channel of 255, by which it differs from anything outside another image."""
+    return cv2.cvtColor(image, cv2.COLOR_RGB2RGBA)
 
 
 def difference(a: Grid, b: Grid) -> Grid:
@@ -41,10 +39,14 @@ class PhotoCost:
             change[..., 3] = 0
             self.references.append(cv2.add(image, resized(change, image.shape), dtype=cv2.CV_8U))
 
-    def __call__(self, disparity: Grid) -> Grid:
+    def mismatch(self, disparity: Grid) -> Grid:
+        """Return the mismatch (h, w) with the best view alone, without the thin lines that outlines leave in it."""
+        return cv2.medianBlur(self(disparity, best_share=1), 5)
+
+    def __call__(self, disparity: Grid, best_share: float = BEST_SHARE) -> Grid:
         """Return the mismatch (h, w) in grey levels."""
         best = second = np.full(disparity.shape, round(3 * WORST), np.uint8)
         for other, reference, seen in zip(self.others, self.references, self.warp(disparity), strict=True):
             cost = difference(look_up(other, seen), reference)
             best, second = cv2.min(best, cost), cv2.min(second, cv2.max(best, cost))
-        return cv2.addWeighted(best, BEST_SHARE / 3, second, (1 - BEST_SHARE) / 3, 0, dtype=cv2.CV_32F)
+        return cv2.addWeighted(best, best_share / 3, second, (1 - best_share) / 3, 0, dtype=cv2.CV_32F)

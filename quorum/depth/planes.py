@@ -1,45 +1,132 @@
-"""The large planes of a view. A plane is the vector p for which the disparity along a ray is p · ray."""
+"""The large planes around a view, and the blank regions that lie on them.
+
+A plane is the vector p for which p · point = 1 in the view's frame, so its disparity along a ray is p · ray.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import cv2
 import numpy as np
+from scipy import ndimage
 
+from quorum.depth.agreement import Sheet
 from quorum.depth.warp import Grid
 
-SEED_STEP, SEED_WINDOW = 6, 5  # cells
-MIN_SEED_WEIGHT = 4.0
+MEASURED = 0.3  # the trust under which a cell is blank
+POINTS = 1200
+TRIALS, TRIAL_REACH = 160, 10  # triples of cells, and how far apart they are
+DRAWS = 12  # cells drawn to find three that are measured
 MAX_PLANES = 8
-MIN_SHARE = 0.012  # of the view, measured on a plane and on no larger one
-DAMPING = 0.02  # cells along one line leave a plane free to turn, so a refit stays near its start
+MIN_SHARE = 0.02  # of the points, on a plane and on no larger one
+
+MIN_REGION = 12  # cells
+MIN_JOINT = 0.3
+RIM = 2  # cells wide
+MIN_RIM = 4  # its cells squared, over the region's: a short rim does not fix a plane far from it
+BEHIND_COST = 1.5  # of a rim cell behind a plane, in cells on it
+MIN_RIM_SHARE, MIN_EXPLAINED = 0.08, 0.5  # of a rim: on each plane, and on all
+SQUARE_TO, SQUARE_TRIALS = 2, 24  # the largest planes, and the planes tried at right angles to each
+SQUARE_MERIT = 0.6  # against a plane that was found at large
+FARTHEST = 0.3  # a plane is not followed past this share of the disparity around it
+PLANE_TRUST = 0.6
 
 
-def find_planes(disparity: Grid, weight: Grid, rays: Grid, tolerance: float, known: Grid) -> tuple[Grid, Grid]:
-    """Return planes (k, 3), largest first, and how closely each cell lies on each, (k, h, w) in [0, 1].
+class Planes(NamedTuple):
+    """Planes (k, 3) around a view, largest first, and the rays (h, w, 3) of its cells."""
 
-    Disparities are near 1, and `tolerance` is relative. `known` planes (n, 3) are tried beside local fits.
+    vectors: Grid
+    rays: Grid
+    thickness: float  # how far off a plane a point on it may be, in relative disparity
+
+    def disparity(self) -> Grid:
+        """Return each plane's disparity at every cell, (k, h, w)."""
+        return np.moveaxis(self.rays @ self.vectors.T, -1, 0)
+
+
+def find_planes(points: Sequence[Grid], trusts: Sequence[Grid], known: Grid, thickness: float) -> Grid:
+    """Return planes (k, 3), largest first, through the cells of several views: points (h, w, 3) in one frame.
+
+    The points are about 1 away. `known` planes (n, 3) are tried beside those through random triples of nearby cells.
     """
-    scaled = (rays / disparity[..., None]).reshape(-1, 3)
-    weighted = weight.reshape(-1, 1) * scaled
-    terms = np.hstack([(weighted[:, :, None] * scaled[:, None]).reshape(-1, 9), weighted])
-
-    def closeness(planes: Grid) -> Grid:
-        close: Grid = np.maximum(1 - np.square((planes @ scaled.T - 1) / np.float32(tolerance)), 0)
-        return close
-
-    window, seeds = (SEED_WINDOW, SEED_WINDOW), (slice(SEED_STEP // 2, None, SEED_STEP),) * 2
-    local = cv2.boxFilter(terms.reshape(*weight.shape, 12), -1, window, normalize=False)[seeds]
-    local = local[cv2.boxFilter(weight, -1, window, normalize=False)[seeds] > MIN_SEED_WEIGHT]
-    planes = np.concatenate([known, _fit(local, np.zeros((len(local), 3)), DAMPING / 200)], dtype=np.float32)
-    for _ in range(2):
-        planes = _fit(closeness(planes) @ terms, planes, DAMPING)
-    close, free = closeness(planes), weight.flatten()
+    cloud, measured = np.stack(points), np.stack(trusts) > MEASURED
+    cells, random = np.argwhere(measured), np.random.default_rng(0)
+    if not len(cells):
+        return np.empty((0, 3), np.float32)
+    reach = np.array([0, TRIAL_REACH, TRIAL_REACH])
+    near = random.choice(cells, (TRIALS, 1)) + random.integers(-reach, reach + 1, (TRIALS, DRAWS, 3))
+    index = tuple(np.moveaxis(near.clip(0, np.array(measured.shape) - 1), -1, 0))
+    first = np.argsort(~measured[index], 1, kind="stable")[:, :3, None]
+    triples = np.take_along_axis(cloud[index], first, 1).astype(np.float64)
+    planes = np.concatenate([known, _solve(triples.transpose(0, 2, 1) @ triples, triples.sum(1))])
+    sample = cloud[tuple(random.choice(cells, POINTS).T)]
+    squares = (sample[:, :, None] * sample[:, None]).reshape(-1, 9)
+    across = np.ascontiguousarray(sample.T)
+    for slack in (2, 1):
+        close = closeness(planes @ across, slack * thickness)
+        planes = _solve((close @ squares).reshape(-1, 3, 3), close @ sample)
+    close, free = closeness(planes @ across, thickness), np.ones(POINTS, np.float32)
     chosen: list[int] = []
-    while len(chosen) < MAX_PLANES and (support := close @ free).max(initial=0) > MIN_SHARE * len(free):
+    while len(chosen) < MAX_PLANES and (support := close @ free).max() > MIN_SHARE * POINTS:
         chosen.append(int(support.argmax()))
         free *= close[chosen[-1]] == 0
-    return planes[chosen], close[chosen].reshape(-1, *weight.shape)
+    return planes[chosen]
 
 
-def _fit(sums: Grid, start: Grid, damping: float) -> Grid:
-    """Return the least-squares planes (k, 3) of summed normal equations (k, 12)."""
-    matrix = sums[:, :9].reshape(-1, 3, 3) + damping * np.eye(3)
-    return np.linalg.solve(matrix, (sums[:, 9:] + damping * start)[..., None])[..., 0].astype(np.float32)
+def closeness(ratio: Grid, thickness: float) -> Grid:
+    """Return how closely points lie on a plane, in [0, 1], given its disparity over theirs."""
+    close: Grid = np.maximum(1 - np.square((ratio - 1) / np.float32(thickness)), 0)
+    return close
+
+
+def span_blanks(cells: Sheet, planes: Planes, joined: Sequence[Grid], moving: Grid) -> Sheet:
+    """Return the cells with each blank region laid on the planes that its rim lies on, if there are such.
+
+    A region's rim is its own outline or that of something in front of it, so little of it can lie behind a plane.
+    Where several planes share a region, as in the corner of a room, the nearest is the one that is seen.
+    """
+    if not len(planes.vectors):
+        return cells
+    blank = (cells.trust < MEASURED) & ~moving
+    for axis, joint in enumerate(joined):
+        blank &= np.insert(joint, 0, 1, axis) > MIN_JOINT
+    labels, _ = ndimage.label(blank)
+    disparity, trust = cells.disparity.copy(), cells.trust.copy()
+    for label in np.flatnonzero(np.bincount(labels.ravel())[1:] >= MIN_REGION) + 1:
+        region = labels == label
+        rim = (cv2.dilate(region.view(np.uint8), np.ones((2 * RIM + 1,) * 2, np.uint8)) > 0) & (cells.trust >= MEASURED)
+        if rim.sum() ** 2 < MIN_RIM * region.sum():
+            continue
+        chosen, explained = _explain(planes.rays[rim] / cells.disparity[rim][:, None], planes)
+        if explained > MIN_EXPLAINED:
+            nearest = (planes.rays @ chosen.T).max(-1)
+            region &= nearest > FARTHEST * cells.disparity[rim].min()
+            disparity[region], trust[region] = nearest[region], PLANE_TRUST * explained
+    return Sheet(disparity, trust)
+
+
+def _explain(rim: Grid, planes: Planes) -> tuple[Grid, float]:
+    """Return the few planes (k, 3) that hold most of a rim's points (n, 3) with few behind, and the share they hold."""
+    candidates = np.concatenate([planes.vectors, _square_to(planes.vectors[:SQUARE_TO], rim)])
+    merit = np.where(np.arange(len(candidates)) < len(planes.vectors), 1, SQUARE_MERIT)
+    beyond = (candidates @ rim.T - 1) / planes.thickness
+    on, behind = np.abs(beyond) < 1, BEHIND_COST * (beyond > 2).sum(1)
+    free, chosen = np.ones(len(rim), bool), []
+    while (gain := merit * (on & free).sum(1) - behind).max() > max(MIN_RIM_SHARE * len(rim), 3):
+        chosen.append(gain.argmax())
+        free &= ~on[chosen[-1]]
+    return candidates[chosen], 1 - float(free.mean())
+
+
+def _square_to(planes: Grid, points: Grid) -> Grid:
+    """Return planes (n, 3) through random pairs of points at right angles to other planes, as fronts are to floors."""
+    a, b = np.random.default_rng(0).choice(points, (2, len(planes), SQUARE_TRIALS))
+    normals = np.cross(b - a, planes[:, None]).reshape(-1, 3)
+    offsets = (normals * a.reshape(-1, 3)).sum(1, keepdims=True)
+    squared: Grid = np.divide(normals, offsets, out=np.zeros_like(normals), where=offsets != 0)
+    return squared
+
+
+def _solve(matrix: Grid, vector: Grid) -> Grid:
+    """Return the planes (k, 3) of normal equations, which points along one line leave singular."""
+    return np.linalg.solve(matrix + 1e-6 * np.eye(3), vector[..., None])[..., 0].astype(np.float32)

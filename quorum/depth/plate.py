@@ -6,7 +6,7 @@ from scipy.linalg import solveh_banded
 from quorum.depth.warp import Grid
 
 STIFFNESS = 1.0
-TENSION = 0.02  # levels off a slope that runs on far past its last measurement
+TENSION = 0.004  # levels off a slope that runs on far past its last measurement
 ANCHOR = 1e-7  # keeps the system definite where nothing is measured
 
 

@@ -8,13 +8,15 @@ from quorum.depth.warp import Grid, resized
 
 
 def sensed(depth: Grid, shape: tuple[int, ...]) -> Sheet:
-    """Return a depth image, which has 0 for holes, at a smaller shape and with no depths invented between surfaces."""
-    valid = np.isfinite(depth) & (depth > 0)
-    disparity = np.divide(1, depth, out=np.zeros(depth.shape, np.float32), where=valid)
+    """Return a depth image, which has 0 for holes, at a smaller shape."""
+    return shrunk(np.divide(1, depth, out=np.zeros(depth.shape, np.float32), where=depth > 0), shape)
+
+
+def shrunk(disparity: Grid, shape: tuple[int, ...]) -> Sheet:
+    """Return disparities, 0 for holes, at a smaller shape: averaged within a surface, but never between two."""
     sample, mean = (resized(disparity, shape, method) for method in (cv2.INTER_NEAREST_EXACT, cv2.INTER_AREA))
-    return Sheet(
-        np.where(np.abs(mean - sample) < TOLERANCE / 2 * sample, mean, sample), (sample > 0).astype(np.float32)
-    )
+    smooth = np.abs(mean - sample) < TOLERANCE / 2 * sample
+    return Sheet(np.where(smooth, mean, sample), (sample > 0).astype(np.float32))
 
 
 def overlay(front: Sheet, behind: Sheet) -> Sheet:

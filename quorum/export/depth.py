@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from quorum.errors import QuorumError
-from quorum.geometry.view import DepthView
+from quorum.geometry.view import EARLIER_VISIT, DepthView
 from quorum.mapping.surface import TRUSTED, enlarge, resample
 from quorum.pictures import compress
 from quorum.pipeline.folder import check_writable, staged
@@ -29,7 +29,7 @@ def export_depth(run: Run, folder: str | Path, overwrite: bool = False) -> Path:
     A 16-bit depth value over its entry's `steps_per_unit` is z in the trajectory's units, and 0 is unobserved.
     """
     folder, views, camera = Path(folder), run.map.views, run.camera
-    chosen = (views.frames >= 0).nonzero()[:, 0].tolist()  # the others are from earlier visits
+    chosen = (views.frames != EARLIER_VISIT).nonzero()[:, 0].tolist()
     names = [{kind: f"{kind}_{int(views.frames[index]):06d}.png" for kind in KINDS} for index in chosen]
     files = [name for pair in names for name in pair.values()] + [INDEX]
     check_writable(folder, files, overwrite)

@@ -1,6 +1,6 @@
 import torch
 
-from quorum.mapping.surface import flying, mappable
+from quorum.mapping.surface import dense_cloud, enlarge, flying, mappable
 from quorum.mapping.views import PackedViews
 
 
@@ -23,3 +23,17 @@ def test_unsure_moving_far_and_invalid_cells_are_left_out(wall):
     )
     assert not mask[:16].any()
     assert mask[16:].all()
+
+
+def test_enlarging_interpolates_a_slope_but_not_a_step():
+    larger = enlarge(torch.tensor([[1.0, 1.04, 2, 2]]), (1, 8))[0]
+    torch.testing.assert_close(larger, torch.tensor([1, 1.01, 1.03, 1.04, 2, 2, 2, 2]))
+
+
+def test_a_cloud_of_dense_views_keeps_to_its_limit_and_covers_them_evenly(wall):
+    dense = torch.ones(192, 256)
+    views = PackedViews.pack([wall.view(n, disparity=dense / 2, confidence=dense) for n in range(2)])
+    points, colours = dense_cloud(views, wall.camera, 3072)
+    assert len(points) == len(colours) == 3072
+    assert (points[:, 2] == 2).all()
+    assert len(points[:, 0].unique()) == 256

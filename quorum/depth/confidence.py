@@ -1,0 +1,57 @@
+"""How far each pixel's depth can be believed."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from quorum.depth.agreement import Sheet
+from quorum.depth.cells import Cells
+from quorum.depth.warp import Grid
+
+OWN_SAY = 2.0  # of a view's own measurement, against 1 for another view's
+FILLED_SAY = 0.4  # of another view that only filled the point in
+ENOUGH = 1.0  # the net say for a confidence of one half
+GUESSED = 0.05  # the confidence of a depth that nothing supports
+MAX_CLIMB = 0.12  # relative change in disparity from the middle of a gap to its rim
+HANGING, BENT = 0.025, 0.015  # relative disparity
+WINDOW = np.ones((5, 5), np.uint8)
+
+
+class Draft(NamedTuple):
+    """A view's depth at every pixel, and the pixels that may be static surface; the others have no say."""
+
+    sheet: Sheet
+    eligible: Grid
+
+
+def confidence(cells: Cells, index: int, drafts: Sequence[Draft]) -> Grid:
+    """Return a view's confidence at every pixel, from its own measurements and the other views' depth."""
+    own, eligible = drafts[index]
+    if not own.trust.any():
+        return np.zeros_like(own.trust)
+    others = [
+        Sheet(sheet.disparity, (FILLED_SAY + (1 - FILLED_SAY) * sheet.trust) * mask)
+        for sheet, mask in (drafts[other] for other in cells.others[index])
+    ]
+    votes = cells.votes(index, own, others)
+    support = np.maximum(OWN_SAY * own.trust + votes.agreeing - votes.against, 0) * eligible
+    result: Grid = np.maximum(support / (support + ENOUGH), GUESSED)
+    return result
+
+
+def bridges(cells: Sheet) -> Grid:
+    """Return the filled cells that climb from one surface to another. Other views fill them alike, and as wrongly."""
+    gap = cv2.distanceTransform((cells.trust < 0.1).view(np.uint8), cv2.DIST_L2, 3).clip(max=max(cells.trust.shape))
+    slope = np.hypot(*np.gradient(np.log(cells.disparity)))
+    climbing: Grid = (gap > 0) & (slope * cv2.dilate(gap, WINDOW) > MAX_CLIMB)
+    return climbing
+
+
+def hanging(disparity: Grid) -> Grid:
+    """Return the pixels between a nearer and a farther surface. A floor at a grazing angle is too, but is not bent."""
+    apart = np.minimum(cv2.dilate(disparity, WINDOW) - disparity, disparity - cv2.erode(disparity, WINDOW))
+    bend = cv2.dilate(np.abs(disparity - cv2.blur(disparity, WINDOW.shape)), WINDOW)
+    result: Grid = (apart > HANGING * disparity) & (bend > BENT * disparity)
+    return result
