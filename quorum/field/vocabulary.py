@@ -25,4 +25,13 @@ def _read(path: Path) -> tuple[Category, ...]:
     )
 
 
+def _kinds(categories: tuple[Category, ...]) -> dict[str, frozenset[str]]:
+    kinds: dict[str, frozenset[str]] = {}
+    for category in categories:
+        for name in (category.name, *category.also):
+            kinds[name] = kinds.get(name, frozenset()) | {category.name}
+    return kinds
+
+
 CATEGORIES = _read(Path(__file__).with_name("categories.csv"))
+KINDS = _kinds(CATEGORIES)  # from any name in the table to the categories that answer to it: "seat" to "sofa" and more

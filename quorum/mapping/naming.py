@@ -36,9 +36,24 @@ def category_embeddings(model: str) -> Tensor:
     return text_encoder(model).encode_cached(PROMPTS)
 
 
+@cache
+def centred_embeddings(model: str) -> Tensor:
+    """Return unit directions (c, d) from the mean of the categories to each. Any two texts have most of the rest alike."""
+    known = category_embeddings(model)
+    return F.normalize(known - known.mean(0), dim=1)
+
+
 def category_odds(features: Tensor, model: str) -> Tensor:
     """Return the probability (..., c) of each of `CATEGORIES`, given unit language features (..., d)."""
     return (SHARPNESS * features @ category_embeddings(model).to(features).T).softmax(-1)
+
+
+def topics(features: Tensor, model: str) -> Tensor:
+    """Return unit vectors (n, d) that keep only what unit features (n, d) are taken for.
+
+    Their cosines are near 1 for one category, about 0.7 for its kinds, and near 0 for unrelated things.
+    """
+    return F.normalize(category_odds(features, model) @ centred_embeddings(model), dim=1)
 
 
 def identify(feature: Tensor, model: str, thing: bool = False) -> tuple[str, float]:
@@ -49,6 +64,11 @@ def identify(feature: Tensor, model: str, thing: bool = False) -> tuple[str, flo
     logits = SHARPNESS * category_embeddings(model) @ feature.float().cpu()
     odds = logits.masked_fill(SURFACES & thing, -torch.inf).softmax(0)
     return CATEGORIES[int(odds.argmax())].name, float((odds @ MOVABILITY).clamp(0, 1))
+
+
+def is_surface(label: str) -> bool:
+    """Return whether an object with this label is a wall, a floor or the like, rather than a thing."""
+    return any(category.surface and category.name == label for category in CATEGORIES)
 
 
 def _contents(model: str) -> dict[str, str]:

@@ -47,6 +47,7 @@ def patches(world: "Map", upright: Tensor) -> Regions:
         "contrast": (colours[first] - colours[second]).norm(dim=1),
         "crease": turn.norm(dim=1),
         "hollow": (-(step * turn).sum(1)).clamp(min=0),
+        "drift": (leading[first] - leading[second]).norm(dim=1) + 0.05,
         "gap": (points[second] - points[first]).norm(dim=1),
         "level": normals[first, 2].maximum(normals[second, 2]).clamp(min=0),
     }

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
 
@@ -17,6 +19,12 @@ def distinct(keys: Tensor) -> tuple[Tensor, Tensor]:
     """Return the distinct keys in order, and where each key is among them. Several times as fast as torch's."""
     values, places = np.unique(keys.numpy(), return_inverse=True)
     return torch.from_numpy(values), torch.from_numpy(places)
+
+
+def components(pairs: Tensor, count: int) -> Tensor:
+    """Return the number (count,) of the connected group that each node is in, given pairs (e, 2) of linked nodes."""
+    graph = coo_array((np.ones(len(pairs)), tuple(pairs.T.numpy())), shape=(count, count))
+    return torch.from_numpy(connected_components(graph, directed=False)[1]).long()
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +55,19 @@ class Regions:
     def border_mean(self, name: str) -> Tensor:
         """Return the borders' means (e,) of a value."""
         return self.border_sums[name] / self.lengths
+
+    def by_size(self) -> Tensor:
+        """Return `pairs` with the smaller region first."""
+        sizes = self.sizes[self.pairs]
+        return self.pairs.where(sizes[:, :1] <= sizes[:, 1:], self.pairs.flip(1))
+
+    def elements(self) -> tuple[Tensor, ...]:
+        """Return the indices of each region's elements."""
+        return self.of.argsort(stable=True).split(self.sizes.long().tolist())
+
+    def within(self, coarser: "Regions") -> Tensor:
+        """Return the region (r,) of a coarser partition in which each of these lies."""
+        return self.of.new_zeros(len(self)).scatter_(0, self.of, coarser.of)
 
     def joined(self, groups: Tensor) -> "Regions":
         """Return the partition in which regions with the same number in `groups` (r,) are one."""
