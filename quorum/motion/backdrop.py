@@ -1,0 +1,123 @@
+"""The static map as any frame would see it, on the matcher's grid of cells."""
+
+from bisect import bisect
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from quorum import ba
+from quorum.geometry.grid import fill, inside
+from quorum.geometry.pose import inverse, to_twist
+from quorum.geometry.view import DepthView, Footage
+from quorum.matching import CELL
+
+KEYFRAMES = 2  # on either side of a frame
+TRUSTED = 0.5
+CACHED = 32
+
+
+class Expected(NamedTuple):
+    """What the keyframes around some frames say about their cells, each (frames, h, w)."""
+
+    disparity: Tensor  # of the static scene, filled in where no keyframe saw it
+    farthest: Tensor  # the least disparity that any of them saw near the cell, or 0
+    stability: Tensor  # where nothing is known, 0.5
+
+
+def roughness(disparity: Tensor) -> Tensor:
+    """Return how far disparities (n, h, w) depart from a plane within each cell's patch."""
+    mean = functional.avg_pool2d(functional.pad(disparity, (1, 1, 1, 1), mode="replicate"), 3, 1)
+    return _dilated((mean - disparity).abs())
+
+
+def _dilated(grids: Tensor) -> Tensor:
+    """Return the largest of each 3x3 cells. This is several times faster than pooling."""
+    padded = functional.pad(grids, (1, 1, 1, 1), mode="replicate")
+    rows = padded[:, :-2].maximum(padded[:, 1:-1]).maximum(padded[:, 2:])
+    return rows[..., :-2].maximum(rows[..., 1:-1]).maximum(rows[..., 2:])
+
+
+class Backdrop:
+    """Carries the keyframes' depth and stability into the frames between them."""
+
+    def __init__(self, views: Sequence[DepthView], footage: Footage) -> None:
+        self.footage, self.views = footage, views
+        self.shape = footage.camera.height // CELL, footage.camera.width // CELL
+        self.camera = footage.camera.resized(*self.shape[::-1])
+        self._frames = [view.frame for view in views]
+        self.sensed, self.cells = lru_cache(CACHED)(self._sensed), lru_cache(CACHED)(self._cells)
+
+    def state(self, frames: Sequence[int], disparity: Tensor) -> ba.State:
+        """Return the solver's description of some frames, the first of which have `disparity` (n, h, w)."""
+        poses = inverse(torch.stack([self.footage.poses[frame] for frame in frames]))
+        velocities = torch.stack([self._velocity(frame) for frame in frames]) if self.camera.readout else None
+        return ba.State(poses, disparity.contiguous(), self.camera.intrinsics(), velocities)
+
+    def _velocity(self, frame: int) -> Tensor:
+        footage = self.footage
+        a, b = (n if footage.segments.get(n) == footage.segments[frame] else frame for n in (frame - 1, frame + 1))
+        seconds = footage.timestamps[b] - footage.timestamps[a]
+        twist = to_twist(inverse(footage.poses[b]) @ footage.poses[a])
+        return twist / seconds if seconds > 0 else torch.zeros_like(twist)
+
+    def around(self, frame: int) -> list[int]:
+        """Return the indices of the views next to a frame in its segment."""
+        at, segment = bisect(self._frames, frame), self.footage.segments[frame]
+        near = range(max(at - KEYFRAMES, 0), min(at + KEYFRAMES, len(self.views)))
+        return [index for index in near if self.views[index].segment == segment]
+
+    def expect(self, frames: Sequence[int]) -> Expected:
+        """Return what the map says about some tracked frames. A sensor's depth replaces the map's."""
+        expected = self._rendered(frames)
+        z = torch.stack([self.sensed(frame)[0] for frame in frames])
+        return expected._replace(disparity=(1 / z).where(z > 0, expected.disparity))
+
+    def _rendered(self, frames: Sequence[int]) -> Expected:
+        height, width = self.shape
+        pairs = [(index, slot) for slot, frame in enumerate(frames) for index in self.around(frame)]
+        if not pairs:
+            blank = torch.zeros(len(frames), height, width)
+            return Expected(blank + 1, blank, blank + 0.5)
+        used = sorted({index for index, _ in pairs})
+        grids = torch.stack([self.cells(index) for index in used])
+        source = torch.tensor([used.index(index) for index, _ in pairs])
+        slot = torch.tensor([slot for _, slot in pairs])
+        poses = torch.stack([self.views[n].T_world_camera for n in used] + [self.footage.poses[n] for n in frames])
+        state = ba.State(inverse(poses), grids[:, 0].contiguous(), self.camera.intrinsics())
+        seen = ba.reproject(state, source, slot + len(used))
+        visible = inside(seen, height, width)
+        x, y = seen[:, :2].round().long().unbind(1)
+        cell = ((slot[:, None, None] * height + y) * width + x).where(visible, 0).flatten()
+        disparity, (confidence, stability) = seen[:, 2].where(visible, 0), grids[source, 1:].unbind(1)
+        weight = visible * (confidence * stability.square() + 1e-3)
+        planes = torch.stack([weight * disparity, weight, visible * stability, visible]).flatten(1)
+        count = len(frames) * height * width
+        total, mass, stable, hits = torch.zeros(4, count).index_add_(1, cell, planes).view(4, -1, height, width)
+
+        trusted = visible & (confidence > TRUSTED) & (stability > TRUSTED)
+        least = torch.full((count,), torch.inf)
+        least.scatter_reduce_(0, cell, disparity.where(trusted, torch.inf).flatten(), "amin")
+        least = -_dilated(_dilated(-least.view(-1, height, width)).nan_to_num(neginf=0))
+        mean = (total / mass).nan_to_num(float(grids[:, 0].median()))
+        return Expected(fill(mean, 2 * mass.clamp(max=0.5)), least, (stable + 0.05) / (hits + 0.1))
+
+    def _sensed(self, frame: int) -> tuple[Tensor, Tensor]:
+        """Return the sensor's z at each cell (h, w), or 0, and how far its patch departs from a plane."""
+        if frame not in self.footage.depths:
+            return torch.zeros(self.shape), torch.zeros(self.shape)
+        z = self.footage.depths[frame].float().cpu().nan_to_num(0, 0, 0)[1::2, 1::2]
+        valid = (z > 0).float()
+        sums = functional.avg_pool2d(torch.stack([valid / z.clamp(min=1e-3), valid]), CELL // 2)
+        disparity = (sums[0] / sums[1].clamp(min=1e-6)).where(sums[1] > 0.5, 0)[None]
+        z = (1 / disparity).nan_to_num(posinf=0)
+        return z[0], (z * (z * roughness(disparity)).clamp(max=1))[0]
+
+    def _cells(self, index: int) -> Tensor:
+        """Return a view's disparity, confidence and stability (3, h, w)."""
+        view = self.views[index]
+        grids = (view.disparity, view.confidence, view.stability)
+        return torch.cat([functional.adaptive_avg_pool2d(grid[None].float(), self.shape) for grid in grids])

@@ -1,0 +1,22 @@
+"""Observed motion with its uncertainty, cell by cell."""
+
+from collections.abc import Iterator, Sequence
+
+from quorum.matching import Matcher
+from quorum.motion import rgbd
+from quorum.motion.backdrop import Backdrop
+from quorum.motion.ego import compensate
+from quorum.motion.flow import Flows, follow
+from quorum.motion.monocular import Residuals, monocular_residuals
+
+
+def measure(run: Sequence[int], backdrop: Backdrop, matcher: Matcher) -> Iterator[tuple[Flows, Residuals]]:
+    """Yield the flows and residuals of a run of frames, a few at a time, with sensor depth wherever there is some."""
+    for flows in follow(run, backdrop, matcher):
+        if any(frame in backdrop.footage.depths for frame in flows.frames):
+            flows, readings = rgbd.read(flows, backdrop)
+            flows, sigma = compensate(rgbd.realign(flows, readings, backdrop))
+            yield flows, rgbd.rgbd_residuals(flows, sigma, readings, backdrop, monocular_residuals(flows, sigma))
+        else:
+            flows, sigma = compensate(flows)
+            yield flows, monocular_residuals(flows, sigma)

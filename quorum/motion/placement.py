@@ -1,0 +1,163 @@
+"""Where a mover is. Depth triangulated on it is wrong while it moves, so other cues are joined along its track."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+import torch
+from scipy.linalg import solveh_banded
+
+from quorum.geometry.view import Footage
+from quorum.mapping.frame import Ground
+from quorum.mapping.objects import Box, Vector, Waypoint, vector
+from quorum.motion.probes import Probe, Probes
+from quorum.motion.superpixels import TILE, Array
+
+# Deviations of the log of its distance, by cue.
+SENSED, ON_FLOOR, PAUSED, RESTING, AFLOAT = 0.02, 0.06, 0.05, 0.25, 0.7
+STEP, GAP = 0.04, 0.3  # between neighbouring probes, given the change of size, and across a time out of sight
+STRAYS = 0.25  # pieces of an outline with less than this share of the largest are ignored
+THICKNESS = 0.7  # of the lesser of its width and height: its far side is never seen
+STEEP = 0.85  # the sine of the camera's pitch from which a mover is no longer taken for an upright sheet
+
+
+class Glimpse(NamedTuple):
+    """One mover in one probe. Its distance is measured along the first of `axes`."""
+
+    index: int
+    region: tuple[float, float, float, float]  # left, top, right and bottom, as shares of the picture
+    area: float  # likewise
+    whole: bool  # whether no border of the picture cuts it
+    axes: Array  # (3, 3): away from the camera, across, and up
+    bounds: Array  # (2, 3): along those from the camera, at unit distance
+    cues: list[tuple[float, float]]  # log distance and deviation
+    growth: float  # of the log distance, until the next probe
+
+
+class Course(NamedTuple):
+    """A mover's boxes through time."""
+
+    glimpses: list[Glimpse]
+    boxes: list[Box]
+
+    def waypoints(self, probes: Probes) -> tuple[Waypoint, ...]:
+        """Return the centre in each probe that shows it."""
+        return tuple(
+            Waypoint(probes.frames[glimpse.index], float(probes.times[glimpse.index]), box.centre)
+            for glimpse, box in zip(self.glimpses, self.boxes, strict=True)
+        )
+
+
+def outline(probe: Probe, number: int) -> Array:
+    """Return the pixels of a track, without stray pieces."""
+    mask = np.take(np.uint8(probe["track"] == number), probe["labels"])
+    _, pieces, stats, _ = cv2.connectedComponentsWithStats(cv2.morphologyEx(mask, cv2.MORPH_CLOSE, np.ones((3, 3))))
+    areas = np.r_[0, stats[1:, cv2.CC_STAT_AREA]]
+    return np.take(areas > STRAYS * areas.max(), pieces)
+
+
+def place(
+    probes: Probes, footage: Footage, ground: Ground | None, activity: Mapping[int, Array], mapped: Collection[int]
+) -> dict[int, Course]:
+    """Return the course of each track that has an `activity` per probe. Those `mapped` are in the map's own depth."""
+    rows, columns = probes.shape
+    rays = footage.camera.resized(TILE * columns, TILE * rows).rays().numpy()
+    glimpses = defaultdict(list)
+    for index, frame in enumerate(probes.frames if activity else ()):
+        probe, pose = probes[index], footage.poses[frame].numpy()
+        for number in sorted(activity.keys() & set(np.unique(probe["track"]).tolist())):
+            if (mask := outline(probe, number)).any():
+                still = activity[number][index] < 0.2 or number in mapped
+                glimpses[number].append(_glimpse(index, probe, number, mask, rays, pose, ground, still))
+    return {number: _course(seen, probes, footage) for number, seen in glimpses.items()}
+
+
+def _glimpse(
+    index: int, probe: Probe, number: int, mask: Array, rays: Array, pose: Array, ground: Ground | None, still: bool
+) -> Glimpse:
+    R, (height, width) = pose[:3, :3], mask.shape
+    up = np.array(ground.up) if ground and abs(R[:, 2] @ ground.up) < STEEP else -R[:, 1]
+    y, x = np.nonzero(mask)
+    middle = R @ rays[int(y.mean()), int(x.mean())]
+    away = middle - (middle @ up) * up
+    away /= np.linalg.norm(away) + 1e-12
+    axes = np.stack([away, np.cross(up, away), up])
+    local = rays[y[:: len(y) // 400 + 1], x[:: len(y) // 400 + 1]] @ (axes @ R).T
+    ordered = np.sort(local / local[:, :1].clip(0.1), axis=0)
+    bounds = ordered[[len(ordered) // 100, -1 - len(ordered) // 100]]
+
+    # It stands on what is just below its lowest point, unless that is out of the picture or another mover.
+    bottom = y.max()
+    foot = min(bottom + 2, height - 1), int(np.median(x[y >= bottom - 1]))
+    ray, cells = R @ rays[foot], probe["backdrop"].shape
+    depth = 1 / max(float(probe["backdrop"][foot[0] * cells[0] // height, foot[1] * cells[1] // width]), 1e-9)
+    contact = float(np.log(depth * max(ray @ away, 0.1)))
+    if bottom + 2 >= height or probe["track"][probe["labels"][foot]] not in (0, number):
+        cues = [(contact - 0.3, AFLOAT)]
+    else:
+        drop = None if ground is None or ground.floor is None else pose[:3, 3] @ ground.up - ground.floor
+        grounded = drop is not None and abs(drop + depth * (ray @ up)) < 0.15 * abs(drop)
+        cues = [(contact, ON_FLOOR if grounded else RESTING)]
+
+    nodes = np.flatnonzero(probe["track"] == number)
+    sensed, sharp = nodes[probe["sensed"][nodes] > 0.9], nodes[probe["precision"][nodes] > 1 / PAUSED**2]
+    for chosen, deviation in ((sensed, SENSED), (sharp if still else sharp[:0], PAUSED)):
+        if len(chosen) > 0.3 * len(nodes):
+            across, down = (TILE * probe["centre"][chosen]).astype(np.intp).T
+            reach = rays[down.clip(0, height - 1), across.clip(0, width - 1)] @ (away @ R)
+            cues = [
+                *cues,
+                (float(np.median(np.log(reach.clip(0.1) / probe["disparity"][chosen].clip(1e-9)))), deviation),
+            ]
+            break
+
+    # Height in the picture changes with distance alone; width changes when a thing turns.
+    weight, level = probe["matched"][nodes] * probe["area"][nodes] + 1e-6, probe["centre"][nodes, 1]
+    level = level - np.average(level, weights=weight)
+    stretch = weight @ (level * (probe["static"] + probe["own"])[nodes, 3]) / (weight @ level**2 + 3)
+    region = x.min() / width, y.min() / height, (x.max() + 1) / width, (bottom + 1) / height
+    whole = min(x.min(), y.min(), width - 1 - x.max(), height - 1 - bottom) > 1
+    return Glimpse(index, region, len(y) / mask.size, whole, axes, bounds, cues, -float(np.clip(stretch, -0.3, 0.3)))
+
+
+def distances(glimpses: list[Glimpse]) -> Array:
+    """Return the distance in each glimpse that best fits all cues and changes of size, with a robust loss."""
+    slot, value, deviation = np.array([(n, *cue) for n, glimpse in enumerate(glimpses) for cue in glimpse.cues]).T
+    slot, joined = slot.astype(np.intp), np.diff([glimpse.index for glimpse in glimpses]) == 1
+    growth = joined * np.array([glimpse.growth for glimpse in glimpses[:-1]])
+    stiffness, weight = 1 / np.where(joined, STEP, GAP) ** 2, 1 / deviation**2
+    for _ in range(4):
+        diagonal = np.bincount(slot, weight) + np.r_[stiffness, 0] + np.r_[0, stiffness]
+        pull = np.bincount(slot, weight * value) - np.diff(np.r_[0, stiffness * growth, 0])
+        band = np.stack([diagonal, np.r_[-stiffness, 0]])[: len(glimpses)]
+        logs = solveh_banded(band, pull, lower=True)
+        weight = 1 / (deviation**2 + (logs[slot] - value) ** 2 / 4)
+    return np.exp(logs)
+
+
+def _course(glimpses: list[Glimpse], probes: Probes, footage: Footage) -> Course:
+    origins = np.stack([footage.poses[probes.frames[glimpse.index]][:3, 3].numpy() for glimpse in glimpses])
+    axes = np.stack([glimpse.axes for glimpse in glimpses])
+    low, high = distances(glimpses)[:, None] * np.stack([glimpse.bounds for glimpse in glimpses], 1)
+    # Cut off by the top or bottom of the picture, it is as tall as where it was seen whole.
+    if (whole := np.array([glimpse.whole for glimpse in glimpses])).any():
+        tall, (top, bottom) = np.quantile((high - low)[whole, 2], 0.75), np.array([g.region for g in glimpses]).T[1::2]
+        missing = (tall - (high - low)[:, 2]).clip(0) / np.maximum(1.0 * (top < 0.02) + (bottom > 0.98), 1)
+        high[:, 2] += missing * (top < 0.02)
+        low[:, 2] -= missing * (bottom > 0.98)
+    size = high - low
+    size[:, 0] = THICKNESS * size[:, 1:].min(1)
+    centres = origins + np.einsum("ni,nij->nj", (low + high) / 2 + size * [0.35, 0, 0], axes)
+    return Course(
+        glimpses,
+        [
+            Box(_plain(c), _plain(s), (_plain(a[0]), _plain(a[1]), _plain(a[2])))
+            for c, s, a in zip(centres, size, axes, strict=True)
+        ],
+    )
+
+
+def _plain(values: Array) -> Vector:
+    return vector(torch.from_numpy(values))

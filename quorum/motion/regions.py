@@ -1,0 +1,111 @@
+"""From the votes of superpixels to regions that move, with help from the keyframes' field and stability."""
+
+from collections.abc import Mapping
+
+import cv2
+import numpy as np
+import torch
+
+from quorum.field.store import Field
+from quorum.geometry.view import DepthView
+from quorum.motion.lattice import OFFSETS, carry, cut, link, neighbours, smooth
+from quorum.motion.probes import CHANNELS, Probe, Probes
+from quorum.motion.superpixels import Array
+
+COUPLING = 3.0
+COLOUR = 10.0  # the difference between neighbours that quarters their coupling
+KIN = 0.02  # the coupling of neighbours that differ in colour but are alike in the field
+STRANGER = 4.0  # what each unit of cosine distance takes off the log of the coupling
+DEPTH_STEP = 0.08  # the relative difference of sensed disparity that halves it
+FADING = 0.93  # what remains of a keyframe's word in the next probe
+NEIGHBOUR = 0.5  # the weight of the votes of the probes before and after
+EAGER = 1.5  # a vote for moving counts more than one against: slow motion gets few
+UNSTABLE = 2.0  # and this much more where the keyframes' consensus found instability
+HEARSAY = 0.05  # the vote that instability alone casts
+PRIOR = 0.04  # the vote against that every superpixel starts with
+
+
+def find_moving(probes: Probes, views: Mapping[int, DepthView], field: Field | None) -> None:
+    """Link the probes, and set how surely each superpixel belongs to something that moves. `views` are by frame."""
+    for run in probes.runs:
+        before = probe = probes[run[0]]
+        for index in run:
+            after = probes[index + 1] if index + 1 in run else probe
+            _join(probes.shape, probe, before, after, (index - 1 in run, index + 1 in run))
+            view = views.get(probes.frames[index])
+            probe["carried"] = (
+                _onward(probe, 0, before["carried"]) if view is None else _read(probes.shape, probe, view, field)
+            )
+            probes[index] = probe
+            before, probe = probe, after
+
+        after, probe, later = before, before, np.zeros_like(before["carried"])
+        for index in reversed(run):
+            before = probes[index - 1] if index - 1 in run else probe
+            if probes.frames[index] in views:
+                later = probe["carried"].copy()
+            else:
+                later = _onward(probe, 1, later)
+                probe["carried"] += later
+                probe["carried"] /= probe["carried"][:, :1].clip(1)
+            _judge(probes.shape, probe, before, after)
+            probes[index] = probe
+            after, probe = probe, before
+
+
+def _join(shape: tuple[int, int], probe: Probe, before: Probe, after: Probe, real: tuple[bool, bool]) -> None:
+    """Fill in the flow of blank superpixels, and link them to the probes on either side."""
+    other, exists = neighbours(shape)
+    unlike = probe["colour"][other] - probe["colour"]
+    probe["weights"] = exists / (1 + np.einsum("knc,knc->kn", unlike, unlike) / COLOUR**2) ** 2
+    mass = 10 * probe["matched"] + 1e-3
+    probe["own"] = smooth(shape, probe["weights"], mass, mass[:, None] * probe["own"])
+    flow = probe["static"] + probe["own"]
+    for side, target in enumerate((before, after)):
+        landing = probe["centre"] + flow[:, 2 * side : 2 * side + 2]
+        probe["link"][side], strength = link(shape, landing, probe["colour"], target["centre"], target["colour"])
+        probe["strength"][side] = real[side] * strength
+
+
+def _onward(probe: Probe, side: int, carried: Array) -> Array:
+    return FADING * carry(probe["link"][side], probe["strength"][side], carried)
+
+
+def at_centres(grid: Array, shape: tuple[int, int], centres: Array) -> Array:
+    """Return a grid (h, w, c) that covers the picture at places (n, 2) given in tiles."""
+    position = centres * np.float32([grid.shape[1] / shape[1], grid.shape[0] / shape[0]]) - 0.5
+    return cv2.remap(grid, position[:, None], None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)[:, 0]
+
+
+def _read(shape: tuple[int, int], probe: Probe, view: DepthView, field: Field | None) -> Array:
+    carried = np.zeros_like(probe["carried"])
+    carried[:, 0] = 1
+    carried[:, 1] = (1.5 - 2 * at_centres(view.stability.float().numpy(), shape, probe["centre"])).clip(0, 1)
+    if field is not None and view.frame in field:
+        codes = torch.nn.functional.normalize(field.codes(view.frame)[..., :CHANNELS], dim=-1).cpu().numpy()
+        carried[:, 2 : 2 + codes.shape[2]] = at_centres(codes, shape, probe["centre"])
+    return carried
+
+
+def _judge(shape: tuple[int, int], probe: Probe, before: Probe, after: Probe) -> None:
+    other, exists = neighbours(shape)
+    tokens = probe["carried"][:, 2:]
+    length = np.sqrt(np.einsum("nc,nc->n", tokens, tokens))
+    known = length[other] * length
+    cosine = np.einsum("knc,nc->kn", tokens[other], tokens) / (known + 1e-6)
+    known = np.sqrt(known)
+    kinship = np.exp(-STRANGER * known * (1 - cosine).clip(0))
+    disparity = probe["disparity"].clip(1e-9)
+    step = np.log(disparity[other] / disparity) * (probe["sensed"][other] * probe["sensed"]) / DEPTH_STEP
+    probe["kinship"] = kinship = exists * kinship / (1 + step**2)
+    reach = 1 / np.square(OFFSETS).sum(1, keepdims=True)
+    probe["weights"] = COUPLING * reach * (probe["weights"] * (1 + kinship) / 2 + KIN * known * kinship)
+
+    votes = probe["votes"].T.copy()
+    for side, target in enumerate((before, after)):
+        votes += NEIGHBOUR * carry(probe["link"][side], probe["strength"][side], target["votes"].T)
+    unstable = probe["carried"][:, 1]
+    ayes = votes[:, 0] * (EAGER + UNSTABLE * unstable) + HEARSAY * unstable
+    noes = votes[:, 1] * (1 - 0.5 * unstable) + PRIOR
+    size = probe["area"].clip(0.05, 1)
+    probe["moving"] = cut(shape, probe["weights"], size * (ayes + noes), size * ayes)
