@@ -10,14 +10,15 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional as F
 
-from quorum.models import hub
+from quorum.models import hub, regions
 from quorum.models.encoder import Encoder, Tokens
 
 TOKEN_COUNT = 32 * 24
 STRUCTURE_PATCH = 14
 LANGUAGE_SIDE = 256  # the size SigLIP2 was trained at; larger inputs give worse tokens
-LANGUAGE_GRID = 16
-AFFINITY_SHARPNESS = 8.0
+LANGUAGE_PATCH = 16
+LANGUAGE_GRID = LANGUAGE_SIDE // LANGUAGE_PATCH
+GUIDED_BLOCKS = 3  # the last ones; earlier blocks need the whole image to recognise things
 CROP_BATCH = 16
 SURROUNDINGS = 0.02  # the weight of a patch outside the focus of a crop
 IMAGENET_MEAN, IMAGENET_DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -38,12 +39,6 @@ def token_grid(height: int, width: int) -> tuple[int, int]:
     """Return the rows and columns of about `TOKEN_COUNT` square cells that cover an image."""
     side = math.sqrt(height * width / TOKEN_COUNT)
     return max(1, round(height / side)), max(1, round(width / side))
-
-
-def pool_by_affinity(language: Tensor, structure: Tensor) -> Tensor:
-    """Return unit averages (n, d) of `language` (n, d) over the tokens whose `structure` (n, c) is alike."""
-    directions = F.normalize(structure - structure.mean(0), dim=-1)
-    return F.normalize((AFFINITY_SHARPNESS * directions @ directions.T).softmax(-1) @ language, dim=-1)
 
 
 def _structure_weights() -> dict[str, Tensor]:
@@ -80,15 +75,16 @@ class PooledSiglip:
         self._dino = _assemble("vit_small_patch14_dinov2", _structure_weights(), dynamic_img_size=True)
         for model in (self._siglip, self._dino):
             model.to(self.device, self.dtype)
+            if self.device.type == "cpu" and self.dtype == torch.bfloat16:
+                for block in model.blocks:
+                    block.attn.fused_attn = False  # there, torch's fused attention takes twice as long
 
     @torch.no_grad()
     def encode(self, image: NDArray[np.uint8]) -> Tokens:
         """Return the tokens, on the encoder's device, of an (H, W, 3) RGB image."""
         rows, columns = token_grid(*image.shape[:2])
         structure = self.structure(image, rows, columns)
-        language = F.interpolate(self.language(image).permute(2, 0, 1)[None], (rows, columns), mode="bilinear")
-        pooled = pool_by_affinity(language.flatten(2)[0].T, structure.flatten(0, 1))
-        return Tokens(structure, pooled.unflatten(0, (rows, columns)))
+        return Tokens(structure, regions.pool(self.language(image, structure), structure, image))
 
     @torch.no_grad()
     def describe(self, images: Tensor, focus: Tensor) -> Tensor:
@@ -96,7 +92,7 @@ class PooledSiglip:
         embeddings = []
         for crops, parts in zip(images.split(CROP_BATCH), focus.split(CROP_BATCH), strict=True):
             pixels = crops.to(self.device).permute(0, 3, 1, 2) / 127.5 - 1
-            shares = F.adaptive_avg_pool2d(parts.to(self.device), crops.shape[1] // 16).flatten(1)
+            shares = F.adaptive_avg_pool2d(parts.to(self.device), crops.shape[1] // LANGUAGE_PATCH).flatten(1)
             bias = (shares + SURROUNDINGS).log()[:, None, None].to(self.dtype)
             tokens = self._siglip.forward_features(pixels.to(self.dtype))
             embeddings.append(self._siglip.attn_pool(tokens, attn_mask=bias))
@@ -106,24 +102,34 @@ class PooledSiglip:
         """Return DINOv2's patch tokens (rows, columns, 384)."""
         pixels = self._resize(image, rows * STRUCTURE_PATCH, columns * STRUCTURE_PATCH)
         pixels = (pixels - pixels.new_tensor(IMAGENET_MEAN)) / pixels.new_tensor(IMAGENET_DEVIATION)
-        return self._patch_tokens(self._dino, pixels).float().view(rows, columns, -1)
+        tokens: Tensor = self._dino.forward_features(self._batch(pixels))[0, self._dino.num_prefix_tokens :]
+        return tokens.float().view(rows, columns, -1)
 
-    def language(self, image: NDArray[np.uint8]) -> Tensor:
-        """Return the unit embedding (16, 16, 768) that SigLIP2 would give if it attended to each patch alone."""
-        tokens = self._patch_tokens(self._siglip, 2 * self._resize(image, LANGUAGE_SIDE, LANGUAGE_SIDE) - 1)
-        head = self._siglip.attn_pool
-        values = head.proj(F.linear(tokens, head.kv.weight.chunk(2)[1], head.kv.bias.chunk(2)[1]))
-        embeddings = values.float() + head.mlp(head.norm(values)).float()
-        return F.normalize(embeddings, dim=-1).view(LANGUAGE_GRID, LANGUAGE_GRID, -1)
+    def language(self, image: NDArray[np.uint8], structure: Tensor) -> Tensor:
+        """Return the embeddings (16, 16, 768) that SigLIP2 would give if it pooled each patch alone.
+
+        In its last blocks a patch attends to those of like `structure` (h, w, c), and so says less of its neighbours.
+        """
+        model, head = self._siglip, self._siglip.attn_pool
+        coarse = F.interpolate(structure.permute(2, 0, 1)[None], (LANGUAGE_GRID,) * 2, mode="bilinear", antialias=True)
+        alike = regions.likeness(coarse[0].flatten(1).T)
+        pixels = self._batch(2 * self._resize(image, LANGUAGE_SIDE, LANGUAGE_SIDE) - 1)
+        (tokens,) = model.forward_intermediates(
+            pixels, [-GUIDED_BLOCKS - 1], stop_early=True, output_fmt="NLC", intermediates_only=True
+        )
+        for block in model.blocks[-GUIDED_BLOCKS:]:
+            tokens = block(tokens, attn_mask=regions.attention_bias(tokens[0], alike))
+        values = head.proj(F.linear(model.norm(tokens), head.kv.weight.chunk(2)[1], head.kv.bias.chunk(2)[1]))
+        embeddings: Tensor = values.float() + head.mlp(head.norm(values)).float()
+        return embeddings.view(LANGUAGE_GRID, LANGUAGE_GRID, -1)
 
     def _resize(self, image: NDArray[np.uint8], height: int, width: int) -> Tensor:
         shrinking = height * width < image.shape[0] * image.shape[1]
         resized = cv2.resize(image, (width, height), interpolation=cv2.INTER_AREA if shrinking else cv2.INTER_CUBIC)
         return torch.from_numpy(resized).to(self.device) / 255
 
-    def _patch_tokens(self, model: Any, pixels: Tensor) -> Tensor:
-        tokens: Tensor = model.forward_features(pixels.permute(2, 0, 1)[None].to(self.dtype))
-        return tokens[0, model.num_prefix_tokens :]
+    def _batch(self, pixels: Tensor) -> Tensor:
+        return pixels.permute(2, 0, 1)[None].to(self.dtype)
 
 
 def load_encoder(device: torch.device | str = "cpu") -> Encoder:
