@@ -19,7 +19,7 @@ from quorum.geometry.view import DepthView, Footage
 CELL = 4  # pixels of a view's image
 STABLE = 0.5
 WORTHLESS, SURE = 0.3, 0.8  # tracking's confidence in a cell
-DISPARITY_RANGE = 5e-3, 1e2  # in typical disparities of the view
+DEPTH_RANGE = 200.0  # the most times nearer or farther than the view's median
 CODE_CHANNELS = 32  # the leading ones tell regions apart
 THICKNESS = 3.5  # of a plane, in typical disagreements between views
 LEAST_THICKNESS = 0.005
@@ -52,6 +52,7 @@ class Cells:
             votes = self.votes(index, own, [raw[other] for other in self.others[index]])
             self.measured.append(own if sensor or not self.others[index] else _checked(own, votes))
             self.thickness.append(_thickness(own, votes))
+        self._raw = raw
         self._planes: dict[int, Grid] = {}
 
     def filled(self, index: int, field: Field | None) -> tuple[Sheet, Planes]:
@@ -68,6 +69,13 @@ class Cells:
         own = span_blanks(self.measured[index], planes, joined, self.moving[index])
         surface = fill(Sheet(own.disparity / level, own.trust), borrowed / level, witnesses, joined)
         return Sheet(surface.disparity * level, surface.trust), planes
+
+    def repeated(self, index: int) -> Grid:
+        """Return tracking's disparity where another view has the same, trusted or not, and 0 elsewhere."""
+        anywhere = np.ones(self.shape, np.float32)
+        own, *others = (Sheet(self._raw[i].disparity, anywhere) for i in (index, *self.others[index]))
+        confirmed = self.votes(index, own, others).agreeing > 0
+        return np.where(cv2.medianBlur(confirmed.view(np.uint8), 5), cv2.medianBlur(own.disparity, 3), 0)
 
     def votes(self, index: int, own: Sheet, sheets: Sequence[Sheet]) -> Votes:
         """Return what the `sheets` of the views that one is compared with say about its `own`, at any size."""
@@ -101,7 +109,7 @@ def tracked(view: DepthView) -> Sheet:
     disparity, confidence = view.disparity.float().numpy(), np.nan_to_num(view.confidence.float().numpy())
     valid = np.isfinite(disparity) & (disparity > 0)
     typical = np.median(disparity[valid]) if valid.any() else np.float32(1)
-    disparity = np.where(valid, disparity, typical).clip(*(typical * bound for bound in DISPARITY_RANGE))
+    disparity = np.where(valid, disparity, typical).clip(typical / DEPTH_RANGE, typical * DEPTH_RANGE)
     return Sheet(disparity, valid * ((confidence - WORTHLESS) / (SURE - WORTHLESS)).clip(0, 1))
 
 

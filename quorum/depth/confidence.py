@@ -15,7 +15,8 @@ FILLED_SAY = 0.4  # of another view that only filled the point in
 ENOUGH = 1.0  # the net say for a confidence of one half
 GUESSED = 0.05  # the confidence of a depth that nothing supports
 MAX_CLIMB = 0.12  # relative change in disparity from the middle of a gap to its rim
-HANGING, BENT = 0.025, 0.015  # relative disparity
+HANGING = 0.025  # relative distance from both the nearest and the farthest surface in the window
+BENT = 0.25  # of that distance
 WINDOW = np.ones((5, 5), np.uint8)
 
 
@@ -53,5 +54,7 @@ def hanging(disparity: Grid) -> Grid:
     """Return the pixels between a nearer and a farther surface. A floor at a grazing angle is too, but is not bent."""
     apart = np.minimum(cv2.dilate(disparity, WINDOW) - disparity, disparity - cv2.erode(disparity, WINDOW))
     bend = cv2.dilate(np.abs(disparity - cv2.blur(disparity, WINDOW.shape)), WINDOW)
-    result: Grid = (apart > HANGING * disparity) & (bend > BENT * disparity)
+    # Disparity is about as noisy far away as near, so the far scene is held to the measure of the middle distance.
+    measure = np.maximum(disparity, np.median(disparity[::4, ::4]))
+    result: Grid = (apart > HANGING * measure) & (bend > BENT * apart)
     return result

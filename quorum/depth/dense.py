@@ -74,4 +74,5 @@ def _draft(cells: Cells, index: int, sensor: Sheet | None, field: Field | None) 
     mismatch = photo.mismatch(static)
     # What was filled in must at least look the same from elsewhere. A mover that tracking missed does not.
     eligible &= (pixels(cells.measured[index].trust > MEASURED) | (mismatch < UNEXPLAINED)) & ~hanging(static)
-    return Draft(Sheet(place_movers(image, static, mismatch, moving), trust), eligible)
+    disparity = place_movers(image, static, mismatch, moving, cells.repeated(index)) if moving.any() else static
+    return Draft(Sheet(disparity, trust), eligible)

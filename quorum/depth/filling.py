@@ -13,8 +13,9 @@ COLOUR_STEP = 12.0  # grey levels between cells, at which their joint loosens
 CODE_STEP = 0.3  # the same for the field
 DISPARITY_STEP = 0.03  # and for relative disparity
 OUTLIER = 0.02  # relative distance from the plate at which a measurement's pull halves
-LOOSEST, BEHIND_MOVERS = 0.003, 0.3
+LOOSEST, BEHIND_MOVERS = 0.003, 0.3  # joints
 ROUNDS = 3
+WITNESS_TRUST, MAX_BORROWED_TRUST = 0.25, 0.7
 MAX_REACH = 1.5  # how far the fill may go beyond the nearest and farthest measurement, as a ratio
 
 
@@ -52,6 +53,8 @@ def fill(own: Sheet, borrowed: Grid, witnesses: Grid, joined: list[Grid]) -> She
         down, right = (
             j / (1 + np.square(np.diff(np.log(surface), axis=n) / DISPARITY_STEP)) for n, j in enumerate(joined)
         )
-    kept, confirmed = (misfit < TOLERANCE) * np.stack([own.trust, np.minimum(witnesses / 4, 0.7)])
+    kept, confirmed = (misfit < TOLERANCE) * np.stack(
+        [own.trust, np.minimum(WITNESS_TRUST * witnesses, MAX_BORROWED_TRUST)]
+    )
     # The plate rounds corners that were measured sharp.
     return Sheet(surface + np.minimum(2 * kept, 1) * (own.disparity - surface), np.maximum(kept, confirmed))

@@ -10,7 +10,8 @@ from quorum.depth.warp import Station
 NEARBY = 24  # candidates from anywhere in the video, by where they stand and look
 ADJACENT = 4  # candidates on either side in time
 COUNT = 6
-BEST_PARALLAX = 0.14  # baseline over depth
+BEST_PARALLAX = 0.1  # baseline over depth
+ALONG_AXIS = 0.8  # the worth of travel along the axis, which gives less parallax
 MIN_PARALLAX = 0.004
 MAX_SHIFT = 0.5  # between the points that two views look at, over depth
 PATIENCE = 8.0  # keyframes; things move and light changes, so a view this long after counts for a little less
@@ -28,13 +29,14 @@ def neighbours(stations: Sequence[Station]) -> list[list[int]]:
     for index, level in enumerate(levels):
         others = np.union1d(nearby[index], np.arange(max(index - ADJACENT, 0), min(index + ADJACENT + 1, len(levels))))
         baselines = level * (centres[others] - centres[index]) @ poses[index, :3, :3]
-        baselines[:, 2] *= 0.4  # travel along the axis gives less parallax
+        baselines[:, 2] *= ALONG_AXIS
         parallax = np.linalg.norm(baselines, axis=1).clip(1e-9)
         facing = (poses[others, :3, 2] @ poses[index, :3, 2]).clip(0)
         shift = level * np.linalg.norm(np.cross(aims[index] - centres[others], poses[others, :3, 2]), axis=1)
         merit = np.exp(-0.5 * np.log(parallax / BEST_PARALLAX) ** 2 - 2 * (shift / MAX_SHIFT) ** 2) * facing**4
         merit *= (parallax > MIN_PARALLAX) * (1 + 1 / (1 + np.abs(others - index) / PATIENCE))
-        directions, chosen = baselines / parallax[:, None], []
+        directions = baselines / parallax[:, None]
+        chosen: list[int] = []
         while len(chosen) < COUNT and merit.max() > 1e-3:
             best = merit.argmax()
             chosen.append(int(others[best]))

@@ -33,8 +33,8 @@ class PhotoCost:
         window = (EXPOSURE_WINDOW, EXPOSURE_WINDOW)
         for other, seen in zip(others, warp(disparity), strict=True):
             found, own = (resized(picture, trust.shape, cv2.INTER_NEAREST) for picture in (look_up(other, seen), image))
-            weight = (difference(found, own) < 3 * MAX_EXPOSURE_CHANGE) * (trust + np.float32(0.05))
-            weight = cv2.merge([weight] * 4)
+            alike = difference(found, own) < 3 * MAX_EXPOSURE_CHANGE
+            weight: Grid = cv2.merge([alike * (trust + np.float32(0.05))] * 4)
             change = cv2.blur(weight * (found.astype(np.float32) - own), window) / (cv2.blur(weight, window) + 1e-3)
             change[..., 3] = 0
             self.references.append(cv2.add(image, resized(change, image.shape), dtype=cv2.CV_8U))
@@ -45,7 +45,8 @@ class PhotoCost:
 
     def __call__(self, disparity: Grid, best_share: float = BEST_SHARE) -> Grid:
         """Return the mismatch (h, w) in grey levels."""
-        best = second = np.full(disparity.shape, round(3 * WORST), np.uint8)
+        best: Grid = np.full(disparity.shape, round(3 * WORST), np.uint8)
+        second = best
         for other, reference, seen in zip(self.others, self.references, self.warp(disparity), strict=True):
             cost = difference(look_up(other, seen), reference)
             best, second = cv2.min(best, cost), cv2.min(second, cv2.max(best, cost))

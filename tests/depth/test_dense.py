@@ -127,3 +127,11 @@ def test_depth_that_is_already_dense_stays_right(scene):
     truths = [world.render(frame)[1] for frame in range(5)]
     views = [replace(v, disparity=d, confidence=torch.ones_like(d)) for v, d in zip(world.views(), truths, strict=True)]
     assert (world.error(dense(world, views)[2]) > 0.02).float().mean() < 0.005
+
+
+def test_a_thing_that_waits_keeps_its_measured_depth_though_it_is_marked_as_moving(scene):
+    world = scene()
+    views = [replace(view, stability=(~cells_of(world.render(view.frame)[2])).float()) for view in world.views()]
+    view, board = dense(world, views)[2], world.render(2)[2]
+    assert (world.error(view)[board] < 0.02).float().mean() > 0.8
+    assert view.confidence[board].max() < 0.5
