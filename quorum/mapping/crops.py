@@ -11,9 +11,9 @@ from torch import Tensor
 from quorum.models.encoder import Describer
 
 SIDE = 96  # pixels; 64 names far fewer things, and 176 costs four times as much for no more
-MARGIN, PADDING = 1.1, 6  # a factor and pixels, around the outline
+MARGIN, PADDING = 1.1, 10  # a factor and pixels, around the outline
 MAX_STRETCH = 2.0  # of a long thing, towards a square
-FADE = 0.8  # how far the surroundings are blended into their mean colour
+FADE = 0.6  # how far the surroundings are blended into their mean colour
 
 
 def embed_crops(encoder: Describer, sightings: Iterable[tuple[NDArray[np.uint8], Tensor]]) -> Tensor:

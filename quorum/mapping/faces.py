@@ -8,7 +8,7 @@ from quorum.field.vocabulary import CATEGORIES
 from quorum.mapping.naming import category_embeddings
 from quorum.mapping.regions import Regions, components, totals
 
-MIN_FACE = 0.01  # share of its surface under which a face is a bump, or a skirting board
+MIN_FACE, MIN_CEILING = 0.015, 0.003  # shares of its surface under which a face is a bump; ceilings are glimpsed
 LEVEL = 0.8  # the vertical part of a normal that faces up or down
 NUDGE = 0.25  # towards the name that a face's slope suggests: about 0.04 in cosine
 ROUNDS = 8
@@ -28,7 +28,8 @@ def faces(pieces: Regions, regions: Regions, surface: Tensor) -> Regions:
     )
     for _ in range(ROUNDS):
         small, large = split.within(regions)[split.by_size()].T
-        slight = split.sizes[split.by_size()[:, 0]] < MIN_FACE * regions.sizes[small]
+        least = torch.where(F.normalize(split.mean("normal"), dim=1)[:, 2] < -LEVEL, MIN_CEILING, MIN_FACE)
+        slight = (split.sizes / least)[split.by_size()[:, 0]] < regions.sizes[small]
         split = split.grown(split.lengths * (slight & (small == large)))
     return split
 

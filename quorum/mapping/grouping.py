@@ -1,9 +1,6 @@
 """Voxels into objects: patches, then instances, then a name, a box and a best view for each."""
 
-import math
-from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import lru_cache, partial
 from typing import TYPE_CHECKING
 
 import torch
@@ -12,14 +9,16 @@ from torch.nn import functional as F
 
 from quorum.field.store import Field
 from quorum.geometry.view import Footage
-from quorum.mapping import sightings
-from quorum.mapping.crops import embed_crops
+from quorum.mapping.boxes import fit_box
 from quorum.mapping.faces import faces, oriented
-from quorum.mapping.instances import LIKELY, SURE, instances, language
-from quorum.mapping.naming import SURFACES, category_embeddings, category_odds, identify
-from quorum.mapping.objects import Box, MapObject, vector
+from quorum.mapping.instances import LIKELY, SURE, absorbed, instances, language
+from quorum.mapping.looks import Looks
+from quorum.mapping.naming import SURFACES, best_categories, identify
+from quorum.mapping.objects import MapObject
 from quorum.mapping.patches import patches
 from quorum.mapping.regions import Regions, totals
+from quorum.mapping.rows import parted
+from quorum.mapping.sightings import best_view, ranked_views
 from quorum.mapping.wholes import apart, overlooked, wholes
 from quorum.models import Encoder
 from quorum.models.encoder import Describer
@@ -28,16 +27,12 @@ if TYPE_CHECKING:
     from quorum.mapping.map import Map
 
 MIN_VOXELS = 4
-MIN_SURFACE = 60  # voxels: less is a gap between things
-MIN_FIT = 0.065  # cosine with the best category, under which a small region is clutter or noise
-VIEWS = 2  # cropped of each thing, while the budget lasts
-CROPS, CROPS_PER_KEYFRAME = 180, 1.0
-SECOND_LOOKS = 0.45  # share of the crops that may go to things overlooked
-SURE_SURFACE = 0.9
-SMALL = 100  # voxels, under which a thing's own tokens say more about its surroundings than about it
-TRIM = 0.03  # share of the voxels that may lie beyond each face of a box
-
-Look = Callable[[Sequence[Tensor], int], Tensor]
+MIN_SURFACE = 40  # voxels: less is a gap between things
+PLAIN = 600  # voxels of a surface that needs no crop
+CROPS, CROPS_PER_KEYFRAME = 180, 1
+SECOND_LOOKS = 0.4  # share of the crops that may go to things overlooked
+# The cosine with its category that a thing needs: FIT with SUPPORT voxels seen as often as most, and more with fewer.
+FIT, SUPPORT, FIT_PER_DECADE = 0.07, 100, 0.025
 
 
 def group(world: "Map", footage: Footage | None, field: Field | None, encoder: Encoder | None) -> "Map":
@@ -52,51 +47,23 @@ def group(world: "Map", footage: Footage | None, field: Field | None, encoder: E
     parts = instances(pieces, world, SURE)
     regions = instances(parts, world, LIKELY)
     if footage and isinstance(encoder, Describer):
-        look, budget = partial(_look, world, footage, encoder), CROPS + CROPS_PER_KEYFRAME * len(world.views)
-        finer, suspects = overlooked(pieces, parts, regions, world)
-        suspects = suspects[finer.sizes[suspects] >= MIN_VOXELS][: int(SECOND_LOOKS * budget)]
-        own = suspects[apart(finer, _features(finer, suspects, world, look, len(suspects)), regions, world)[suspects]]
-        regions = finer.joined(finer.within(regions).index_put_((own,), len(regions) + own))
-        budget = int(budget) - len(suspects)
-        features = _features(regions, _worth_a_look(regions, world)[:budget], world, look, budget)
+        regions, features = _look_closer(pieces, parts, regions, Looks(world, footage, encoder))
     else:
         features = language(regions, world)
-    joined = regions.joined(wholes(regions, features, world.centres @ upright.T / world.voxel_size, model))
-    features = F.normalize(totals(features * regions.sizes[:, None], regions.within(joined), len(joined)), dim=1)
-    surface = category_odds(features, model) @ SURFACES.float() > 0.5
-    whole, joined = joined, faces(pieces, joined, surface)
-    hosts = joined.within(whole)
-    flat = oriented(language(joined, world), joined.mean("normal"), model)
-    features = flat.where(surface[hosts, None], features[hosts])
 
-    fit, category = (features @ category_embeddings(model).T).max(1)
-    needed = torch.where(SURFACES[category] | (fit < MIN_FIT), MIN_SURFACE, MIN_VOXELS)
-    order = joined.sizes.argsort(descending=True, stable=True)
-    order, elements = order[(joined.sizes >= needed)[order]], joined.elements()
-    members, objects = torch.zeros_like(world.members), []
-    shots = sightings.ranked_views(world, [elements[index] for index in order], 1)
-    for number, (index, (view,)) in enumerate(zip(order, shots, strict=True), 1):
-        voxels, feature = elements[index], features[index].clone()
-        members[voxels] = number
-        label, movability = identify(feature, model)
-        box = fit_box(world.centres[voxels], world.voxels.sightings[voxels], upright, world.voxel_size)
-        objects.append(MapObject(number, label, box, feature, sightings.best_view(world, voxels, view), movability))
-    return replace(world, members=members, objects=tuple(objects))
+    points = world.centres @ upright.T / world.voxel_size
+    joined = regions.joined(wholes(regions, features, points, model))
+    features = _pooled(features, regions.sizes, regions, joined)
+    real = _real(joined, features, world)
+    regions = absorbed(joined, real, world)
+    features = _pooled(features, real.float(), joined, regions)  # zeros where no part was real
 
-
-def fit_box(points: Tensor, weights: Tensor, upright: Tensor, padding: float) -> Box:
-    """Return the box of least footprint around points (n, 3), less a few strays. The last row of `upright` is up."""
-    points = points[torch.searchsorted(weights.cumsum(0) / weights.sum(), (torch.arange(1000) + 0.5) / 1000)]
-    local = (points - points.mean(0)) @ upright.T
-    yaws = torch.arange(60) * (math.pi / 60)
-    along = local[:, :2] @ torch.stack([yaws.cos(), yaws.sin()])
-    widths = along.quantile(torch.tensor([TRIM, 1 - TRIM]), 0).diff(dim=0)[0] + padding
-    yaw = float(yaws[(widths[:30] * widths[30:]).argmin()])
-    cos, sin = math.cos(yaw), math.sin(yaw)
-    axes = torch.tensor([[cos, sin, 0], [-sin, cos, 0], [0, 0, 1]]) @ upright
-    low, high = (points @ axes.T).quantile(torch.tensor([TRIM, 1 - TRIM]), 0)
-    x, y, z = map(vector, axes)
-    return Box(vector((low + high) / 2 @ axes), vector(high - low + padding / 2), (x, y, z))
+    surface = SURFACES[best_categories(features, model)[1]]
+    rows = parted(pieces, regions, ~surface, points, world.voxels.sightings.float())
+    final = faces(pieces, rows, surface[rows.within(regions)])
+    hosts, flat = final.within(regions), oriented(language(final, world), final.mean("normal"), model)
+    kept = features.any(1)[hosts] & (final.sizes >= torch.where(surface[hosts], MIN_SURFACE, MIN_VOXELS))
+    return _with_objects(world, final, flat.where(surface[hosts, None], features[hosts]), kept, upright)
 
 
 def _upright(world: "Map") -> Tensor:
@@ -107,28 +74,44 @@ def _upright(world: "Map") -> Tensor:
     return torch.stack([torch.linalg.cross(second, up), second, up])
 
 
-def _worth_a_look(regions: Regions, world: "Map") -> Tensor:
-    """Return the regions that are neither specks nor large, plain surfaces, the largest first."""
-    plain = category_odds(language(regions, world), str(world.encoder)) @ SURFACES.float() > SURE_SURFACE
-    worth = (regions.sizes >= MIN_VOXELS) & ~(plain & (regions.sizes > 10 * MIN_SURFACE))
+def _look_closer(pieces: Regions, parts: Regions, regions: Regions, looks: Looks) -> tuple[Regions, Tensor]:
+    """Return the instances, with those that crops show to be hidden in others, and their features."""
+    world = looks.world
+    budget = CROPS + CROPS_PER_KEYFRAME * len(world.views)
+    finer, suspects = overlooked(pieces, parts, regions, world)
+    suspects = suspects[finer.sizes[suspects] >= MIN_VOXELS][: int(SECOND_LOOKS * budget)]
+    features = looks.features(finer, suspects, len(suspects))
+    own = suspects[(apart(finer, features, regions, world) & _real(finer, features, world))[suspects]]
+    regions = finer.joined(finer.within(regions).index_put_((own,), len(regions) + own))
+
+    plain = SURFACES[best_categories(language(regions, world), str(world.encoder))[1]] & (regions.sizes > PLAIN)
     order = regions.sizes.argsort(descending=True, stable=True)
-    return order[worth[order]]
+    worth = (regions.sizes >= MIN_VOXELS) & ~plain
+    return regions, looks.features(regions, order[worth[order]], budget - len(suspects))
 
 
-def _features(regions: Regions, chosen: Tensor, world: "Map", look: Look, budget: int) -> Tensor:
-    """Return the regions' unit embeddings (r, d): from their voxels, and for the chosen ones also from crops."""
-    elements, weights = regions.elements(), 1 + 2 * SMALL / (SMALL + regions.sizes[chosen, None])
-    cropped = weights * look([elements[index] for index in chosen], budget)
-    return F.normalize(language(regions, world).index_add(0, chosen, cropped), dim=1)
+def _pooled(features: Tensor, weights: Tensor, regions: Regions, coarser: Regions) -> Tensor:
+    return F.normalize(totals(features * weights[:, None], regions.within(coarser), len(coarser)), dim=1)
 
 
-def _look(world: "Map", footage: Footage, encoder: Describer, sets: Sequence[Tensor], budget: int) -> Tensor:
-    """Return unit embeddings (s, d) of sets of voxels from their best views: one each, then more for the last sets."""
-    if not sets:
-        return torch.empty(0, len(world.decoder.offset))
-    ranked = list(enumerate(sightings.ranked_views(world, sets, VIEWS)))[::-1]
-    shots = [(views[rank], index) for rank in range(VIEWS) for index, views in ranked if rank < len(views)]
-    shots, size = sorted(shots[:budget]), (footage.camera.height, footage.camera.width)
-    image = lru_cache(1)(lambda view: footage.images[int(world.views.frames[view])])
-    crops = ((image(view), sightings.silhouette(world, sets[index], view, *size)) for view, index in shots)
-    return F.normalize(totals(embed_crops(encoder, crops), torch.tensor(shots)[:, 1], len(sets)), dim=1)
+def _real(regions: Regions, features: Tensor, world: "Map") -> Tensor:
+    """Return which regions (r,) are objects. Errors of depth leave specks, which are seen seldom and resemble little."""
+    fit, category = best_categories(features, str(world.encoder))
+    support = totals(world.voxels.sightings.float(), regions.of, len(regions))
+    support /= world.voxels.sightings.float().mean()
+    thing = (regions.sizes >= MIN_VOXELS) & (fit > FIT + FIT_PER_DECADE * (SUPPORT / support).log10())
+    return (regions.sizes >= MIN_SURFACE).where(SURFACES[category], thing)
+
+
+def _with_objects(world: "Map", regions: Regions, features: Tensor, kept: Tensor, upright: Tensor) -> "Map":
+    order, elements = regions.sizes.argsort(descending=True, stable=True), regions.elements()
+    order = order[kept[order]]
+    members, objects = torch.zeros_like(world.members), []
+    views = ranked_views(world, [elements[index] for index in order], 1)
+    for number, (index, (view,)) in enumerate(zip(order, views, strict=True), 1):
+        voxels, feature = elements[index], features[index].clone()
+        members[voxels] = number
+        label, movability = identify(feature, str(world.encoder))
+        box = fit_box(world.centres[voxels], world.voxels.sightings[voxels].square(), upright, world.voxel_size)
+        objects.append(MapObject(number, label, box, feature, best_view(world, voxels, view), movability))
+    return replace(world, members=members, objects=tuple(objects))

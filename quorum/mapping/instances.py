@@ -15,35 +15,34 @@ from quorum.mapping.regions import Regions
 if TYPE_CHECKING:
     from quorum.mapping.map import Map
 
-# The log-odds that two neighbours are one, per unit of each cue: where the larger is a thing, and where it is a surface.
+# Log-odds that two neighbours are one, per unit of each cue: if the larger is a thing, and if it is a surface.
 WEIGHTS = {
-    "prior": (-0.72, 2.89),
-    "unlike codes log": (-0.58, 0.0),
-    "unlike codes": (4.58, 0.0),
-    "unlike codes and large": (-1.09, -1.54),
-    "drift": (-0.43, 1.47),
-    "unlike colours": (-0.61, 0.0),
-    "contrast": (0.0, -2.29),
-    "crease": (0.0, -1.18),
-    "hollow": (-1.4, 0.0),
-    "stands on": (-0.66, 0.0),
-    "off plane": (-0.28, -2.0),
-    "apart": (0.29, 0.83),
-    "side by side": (-0.45, 0.0),
-    "size of smaller": (0.0, 0.9),
-    "size of larger": (0.0, 0.31),
-    "smaller is surface": (2.09, 0.0),
-    "smaller is thing": (0.52, 0.0),
+    "prior": (-0.68, 3.01),
+    "unlike codes log": (-0.55, 0.0),
+    "unlike codes": (4.04, 0.0),
+    "unlike codes and large": (-0.88, -0.58),
+    "drift": (-0.47, 0.0),
+    "unlike colours": (-0.62, -0.56),
+    "contrast": (0.0, -1.44),
+    "hollow": (-1.55, 0.0),
+    "contact": (0.0, 0.17),
+    "stands on": (-0.83, 0.0),
+    "off plane": (-0.3, -2.24),
+    "apart": (0.24, 0.67),
+    "side by side": (-0.4, 0.0),
+    "smaller is surface": (1.85, 0.0),
+    "smaller is thing": (0.65, 0.58),
+    "smaller is thing and large": (0.0, -0.21),
 }
 LEADING_CODES = 64
+VAST = 200  # voxels
 SURE, LIKELY = (4.0, 3.0, 2.5, 2.0, 1.5, 1.0), (0.5, 0.0)  # falling log-odds that a join needs
 ROUNDS = 6  # at most, at each level
 
 
 def instances(regions: Regions, world: "Map", levels: Sequence[float]) -> Regions:
     """Join patches into things and surfaces, for as long as the log-odds exceed each of `levels` in turn."""
-    known = category_embeddings(str(world.encoder)).T
-    naming = AffineMap(world.decoder.matrix @ known, world.decoder.offset @ known)  # decoded codes are nearly unit
+    naming = _naming(world)
     gains = log_odds(regions, naming)
     for level in levels:
         for _ in range(ROUNDS):
@@ -52,6 +51,17 @@ def instances(regions: Regions, world: "Map", levels: Sequence[float]) -> Region
             regions = regions.grown(gains - level)
             gains = log_odds(regions, naming)
     return regions
+
+
+def absorbed(regions: Regions, real: Tensor, world: "Map") -> Regions:
+    """Give each region that a mask (r,) leaves out to the likeliest of its neighbours that it selects, if any."""
+    sides = real[regions.pairs]
+    mixed = (sides[:, 0] != sides[:, 1]).nonzero()[:, 0]
+    order = mixed[log_odds(regions, _naming(world))[mixed].argsort(stable=True)]
+    groups = torch.arange(len(regions))
+    for speck, whole in regions.pairs.where(sides[:, 1:], regions.pairs.flip(1))[order].tolist():
+        groups[speck] = whole
+    return regions.joined(groups)
 
 
 def language(regions: Regions, world: "Map") -> Tensor:
@@ -75,7 +85,8 @@ def cues(regions: Regions, naming: AffineMap) -> tuple[Tensor, dict[str, Tensor]
 
     code = regions.mean("code")
     fits = naming(code)
-    surface = (SHARPNESS * fits).softmax(1) @ SURFACES.float()
+    vast = (regions.sizes / VAST).log().clamp(0, 4)  # blank walls say little, but few things are as large
+    surface = (SHARPNESS * fits + vast[:, None] * SURFACES).softmax(1) @ SURFACES.float()
     thing = 30 * ((fits - SURFACES.float()).amax(1) - fits[:, SURFACES].amax(1))
     unlike = difference(F.normalize(code[:, :LEADING_CODES], dim=1))
     centres, colours, size = regions.mean("point"), regions.mean("colour"), regions.sizes.log()
@@ -85,6 +96,8 @@ def cues(regions: Regions, naming: AffineMap) -> tuple[Tensor, dict[str, Tensor]
     joint, height = spread[small] + spread[large], spread[:, 2, 2].sqrt()
     above = (0.5 * (shift[:, 2] - 1.7 * height[small] - height[large])).sigmoid()
     contrast = regions.border_mean("contrast")
+    beside = _form(joint[:, :2, :2].inverse(), shift[:, :2]).sqrt().clamp(max=4)
+    contact = regions.lengths.log() - size[small] * 2 / 3
     return surface[large], {
         "prior": torch.ones(len(small)),
         "unlike codes log": (unlike + 0.02).log(),
@@ -96,13 +109,13 @@ def cues(regions: Regions, naming: AffineMap) -> tuple[Tensor, dict[str, Tensor]
         "crease": regions.border_mean("crease"),
         "hollow": regions.border_mean("hollow"),
         "gap": regions.border_mean("gap"),
-        "contact": regions.lengths.log() - size[small] / 2,
+        "contact": contact,
         "turn": difference(F.normalize(regions.mean("normal"), dim=1)),
         "flat": regions.mean("normal").norm(dim=1)[small],
         "stands on": regions.border_mean("level") * above * (contrast + 2).log(),
         "off plane": (0.5 * ((shift * plane).sum(1).square() + _form(spread[small], plane)).log()).clamp(max=1),
         "apart": _form(joint.inverse(), shift).sqrt().clamp(max=5),
-        "side by side": _form(joint[:, :2, :2].inverse(), shift[:, :2]).sqrt().clamp(max=4),
+        "side by side": beside,
         "size of smaller": size[small],
         "size of larger": size[large],
         "smaller is surface": surface[small],
@@ -113,3 +126,9 @@ def cues(regions: Regions, naming: AffineMap) -> tuple[Tensor, dict[str, Tensor]
 
 def _form(matrices: Tensor, vectors: Tensor) -> Tensor:
     return (vectors[:, :, None] * matrices * vectors[:, None]).sum((1, 2))
+
+
+def _naming(world: "Map") -> AffineMap:
+    """Return the map from codes to their cosines with the categories, given that codes decode to nearly unit length."""
+    known = category_embeddings(str(world.encoder)).T
+    return AffineMap(world.decoder.matrix @ known, world.decoder.offset @ known)

@@ -11,10 +11,11 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from quorum.field.movability import SHARPNESS
-from quorum.field.vocabulary import CATEGORIES
+from quorum.field.vocabulary import CATEGORIES, KINDS
 from quorum.models import LANGUAGE_MODEL, text_encoder
 
 SHIPPED = Path(__file__).with_name("categories.safetensors")
+KIN = 0.6  # cosine between the directions to two categories
 MOVABILITY = torch.tensor([category.movability for category in CATEGORIES])
 SURFACES = torch.tensor([category.surface for category in CATEGORIES])
 
@@ -38,7 +39,7 @@ def category_embeddings(model: str) -> Tensor:
 
 @cache
 def centred_embeddings(model: str) -> Tensor:
-    """Return unit directions (c, d) from the mean of the categories to each. Any two texts have most of the rest alike."""
+    """Return the unit directions (c, d) to the categories from their mean, which all texts have in common."""
     known = category_embeddings(model)
     return F.normalize(known - known.mean(0), dim=1)
 
@@ -48,12 +49,19 @@ def category_odds(features: Tensor, model: str) -> Tensor:
     return (SHARPNESS * features @ category_embeddings(model).to(features).T).softmax(-1)
 
 
-def topics(features: Tensor, model: str) -> Tensor:
-    """Return unit vectors (n, d) that keep only what unit features (n, d) are taken for.
+def best_categories(features: Tensor, model: str) -> tuple[Tensor, Tensor]:
+    """Return the best cosine (n,) of unit features (n, d) with any category, and the index (n,) of that category."""
+    fit, category = (features @ category_embeddings(model).T).max(1)
+    return fit, category
 
-    Their cosines are near 1 for one category, about 0.7 for its kinds, and near 0 for unrelated things.
-    """
-    return F.normalize(category_odds(features, model) @ centred_embeddings(model), dim=1)
+
+@cache
+def kinship(model: str) -> Tensor:
+    """Return which categories (c, c) may be names for one object, such as "desk lamp" and "floor lamp"."""
+    directions = centred_embeddings(model)
+    narrower = torch.tensor([[other.name in KINDS[category.name] for other in CATEGORIES] for category in CATEGORIES])
+    related = (directions @ directions.T > KIN) | (narrower.T.float() @ narrower.float() > 0)
+    return related & (SURFACES[:, None] == SURFACES)
 
 
 def identify(feature: Tensor, model: str, thing: bool = False) -> tuple[str, float]:

@@ -1,0 +1,49 @@
+"""A closer look at regions: their embeddings from crops of their best views, within a budget."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from quorum.geometry.view import Footage
+from quorum.mapping.crops import embed_crops
+from quorum.mapping.instances import language
+from quorum.mapping.regions import Regions, totals
+from quorum.mapping.sightings import ranked_views, silhouette
+from quorum.models.encoder import Describer
+
+if TYPE_CHECKING:
+    from quorum.mapping.map import Map
+
+VIEWS = 3  # of each region, while the budget lasts
+SMALL = 100  # voxels, under which a thing's own tokens say more about its surroundings than about it
+
+
+@dataclass(frozen=True)
+class Looks:
+    """What is needed to crop and describe a map's regions."""
+
+    world: "Map"
+    footage: Footage
+    encoder: Describer
+
+    def features(self, regions: Regions, chosen: Tensor, budget: int) -> Tensor:
+        """Return the regions' unit embeddings (r, d), from their voxels and from up to `budget` crops.
+
+        The `chosen` regions get one crop each, in order. What is left goes to further views, of the last ones first.
+        """
+        dense, elements, chosen = language(regions, self.world), regions.elements(), chosen[:budget].tolist()
+        if not chosen:
+            return dense
+        ranked = list(zip(chosen, ranked_views(self.world, [elements[n] for n in chosen], VIEWS), strict=True))
+        shots = [(views[rank], n) for rank in range(VIEWS) for n, views in reversed(ranked) if rank < len(views)]
+        shots, camera = sorted(shots[:budget]), self.footage.camera
+        image = lru_cache(1)(lambda view: self.footage.images[int(self.world.views.frames[view])])
+        crops = (
+            (image(view), silhouette(self.world, elements[n], view, camera.height, camera.width)) for view, n in shots
+        )
+        cropped = F.normalize(totals(embed_crops(self.encoder, crops), torch.tensor(shots)[:, 1], len(regions)), dim=1)
+        return F.normalize(dense + (0.5 + 2.5 * SMALL / (SMALL + regions.sizes[:, None])) * cropped, dim=1)
