@@ -18,18 +18,20 @@ GRAPHS = [(12, 2, 0), (100, 3, 200), (500, 3, 1000)]  # keyframes, radius of nei
 ITERATIONS = 4
 
 
-def make(count: int, radius: int, loops: int, device: str) -> tuple[ba.Problem, ba.State]:
+def make(
+    count: int, radius: int, loops: int, device: str, grid: tuple[int, int] = (48, 64)
+) -> tuple[ba.Problem, ba.State]:
     rng = np.random.default_rng(0)
     pairs = [(i, j) for i in range(count) for j in range(i + 1, min(i + radius + 1, count))]
     pairs += [(i, (i + count // 2 + rng.integers(-4, 5)) % count) for i in rng.integers(count, size=loops)]
     source, target = torch.tensor(pairs + [(j, i) for i, j in pairs]).T.contiguous()
     poses = from_twist(torch.from_numpy(rng.normal(0, 0.03, (count, 6)))).to(device)
-    disparity = torch.from_numpy(rng.uniform(0.5, 1.5, (count, 48, 64))).float().to(device)
-    truth = ba.State(poses, disparity, Camera.centred(64, 48, 55.0).intrinsics(device))
+    disparity = torch.from_numpy(rng.uniform(0.5, 1.5, (count, *grid))).float().to(device)
+    truth = ba.State(poses, disparity, Camera.centred(64, 48, 55.0).resized(*grid[::-1]).intrinsics(device))
     matches = ba.reproject(truth, source, target)[:, :2]
-    information = torch.tensor([1.0, 0, 1], device=device)[:, None, None].repeat(len(source), 1, 48, 64)
+    information = torch.tensor([1.0, 0, 1], device=device)[:, None, None].repeat(len(source), 1, *grid)
     problem = ba.Problem(
-        source, target, matches + 0.05 * torch.randn_like(matches), information, torch.arange(count) > 1
+        source, target, matches + 0.05 * grid[0] / 48 * torch.randn_like(matches), information, torch.arange(count) > 1
     )
     return problem, replace(truth, disparity=torch.ones_like(disparity))
 

@@ -12,12 +12,13 @@ from torch import Tensor
 
 from quorum.ba.formulation import gauss_newton
 from quorum.ba.newton import Newton, gauss_newton_backend
-from quorum.ba.pieces import OFF_EDGE, deferred, gradients, inputs, mapped
+from quorum.ba.pieces import deferred, gradients, inputs, mapped
 from quorum.ba.problem import Problem, State
 from quorum.ba.schur import Step
 from quorum.ba.system import System, prior_gradient
 from quorum.ba.terms import LinearisedTerms, pack, unpack
 
+OFF_EDGE = ("disparity_prior", "camera_prior", "disparity_damping")  # inputs that autograd follows by itself
 RESCUE_DAMPINGS = (1e-6, 1e-4, 1e-2, 1.0)  # the first only makes up for rounding
 
 

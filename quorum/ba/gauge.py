@@ -23,8 +23,9 @@ def _free(problem: Problem, state: State) -> tuple[Tensor, Tensor]:
 
 def _blind(terms: Sequence[Term], state: State, changed: State) -> bool:
     """Return whether the terms cannot tell two states apart."""
-    before, after = (float(residuals(terms, s).square().sum()) for s in (state, changed))
-    return abs(after - before) <= UNCHANGED * before + torch.finfo(state.disparity.dtype).eps
+    costs = ([float(residuals([term], s).square().sum()) for s in (state, changed)] for term in terms)
+    rounding = torch.finfo(state.disparity.dtype).eps
+    return all(abs(after - before) <= UNCHANGED * before + rounding for before, after in costs)
 
 
 def _scaled(state: State, origin: int, factor: Tensor | float) -> State:

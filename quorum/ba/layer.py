@@ -23,6 +23,10 @@ NEWTON_TOLERANCE = 1e-8
 ROUNDING = 100  # a step of fewer epsilons than this is noise
 
 
+def _broadcasts(shape: tuple[int, ...], to: tuple[int, ...]) -> bool:
+    return len(shape) <= len(to) and all(a in (1, b) for a, b in zip(shape[::-1], to[::-1], strict=False))
+
+
 def _prepared(problem: Problem, state: State) -> tuple[Problem, State]:
     """Check the shapes, and give every tensor the dtype that the solver expects of it."""
     like, edges, frames = state.disparity, len(problem.source), len(state.poses)
@@ -36,6 +40,8 @@ def _prepared(problem: Problem, state: State) -> tuple[Problem, State]:
     for name, value in values.items():
         if name in shapes and value.shape != shapes[name]:
             raise QuorumError(f"{name} must have shape {shapes[name]}, not {tuple(value.shape)}")
+        if name in ("weight", "alpha") and not _broadcasts(value.shape, (edges, *grid)):
+            raise QuorumError(f"{name} must broadcast to {(edges, *grid)}, which {tuple(value.shape)} does not")
         of_poses = name in ("poses", "intrinsics") or name.startswith("camera_prior")
         values[name] = value.to(state.poses.device, torch.float64) if of_poses else value.to(like)
     source, target = problem.source.cpu().long(), problem.target.cpu().long()

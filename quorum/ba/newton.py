@@ -77,8 +77,8 @@ class Newton:
         curvature, slope = like.new_zeros(2, keyframes, cells)
         basis = generators().to(blocks)
         bracket = twist_of(basis[:, None] @ basis - basis @ basis[:, None])
-        for run, *piece in pieces(self.problem, state):
-            system = _newton(*piece)
+        for run, piece, there in pieces(self.problem, state):
+            system = _newton(piece, there)
             owners, local = source[run].unique(return_inverse=True)
             part = system.linearisation(local, len(owners))
             # The lift is linear, but twists a and c from the two ends of an edge compose to a + c + ½[a, c].

@@ -12,9 +12,8 @@ from quorum.ba.linear import IndexSum
 from quorum.ba.problem import Problem, State
 
 # A CPU wants a run's planes to stay in its cache; a GPU wants few launches.
-PIECE_CELLS = {"cpu": 48 * 1024, "cuda": 2048 * 1024}
+PIECE_CELLS = {"cpu": 96 * 1024, "cuda": 2048 * 1024}
 PER_EDGE = ("matches", "information", "weight", "alpha", "embedding.corners")
-OFF_EDGE = ("disparity_prior", "camera_prior", "disparity_damping")
 
 Inputs = dict[str, Tensor]  # tensors of a state and a problem, by the name of their field
 
@@ -60,7 +59,7 @@ def pieces(problem: Problem, state: State) -> Iterator[tuple[slice, Problem, Sta
 
     `weight` and `alpha` must be numbers or have one value per cell.
     """
-    problem = replace(problem, **dict.fromkeys(OFF_EDGE))
+    problem = replace(problem, disparity_prior=None, camera_prior=None, disparity_damping=None)
     whole = inputs(problem, state)
     for run in runs(len(problem.source), state.disparity[0].numel(), state.disparity.device):
         values = {name: whole[name][rows] for name, rows in _rows(problem, run).items() if name in whole}
@@ -75,10 +74,12 @@ def gradients(
     """Return the gradient, in the named inputs, of the sum of a scalar `function` over all pieces."""
     whole = inputs(problem, state)
     totals = [torch.zeros(whole[name].shape, dtype=whole[name].dtype, device=whole[name].device) for name in names]
-    for run, *piece in pieces(problem, state) if names else ():
-        own = inputs(*piece)
+    for run, piece, there in pieces(problem, state) if names else ():
+        own = inputs(piece, there)
         leaves = {name: own[name].detach().requires_grad_() for name in names}
-        parts = torch.autograd.grad(function(run, *with_inputs(*piece, leaves)), [*leaves.values()], allow_unused=True)
+        parts = torch.autograd.grad(
+            function(run, *with_inputs(piece, there, leaves)), [*leaves.values()], allow_unused=True
+        )
         for name, total, part in zip(names, totals, parts, strict=True):
             if part is not None:
                 rows = _rows(problem, run).get(name)

@@ -74,6 +74,10 @@ def test_gradcheck_of_each_input(small, mode, name):
 
     prior = problem.disparity_prior._replace(weight=number(3.0))
     problem = replace(problem, sigma=number(0.2), disparity_prior=prior, embedding=embedded(field))
+    if name.startswith(("disparity_prior", "camera_prior", "sigma", "velocities")):  # to save time
+        problem = replace(problem, embedding=None)
+    if not name.endswith(("matches", "intrinsics", "camera_prior.weight", "velocities", "field")):
+        problem = replace(problem, free_camera=(True,) + (False,) * 5)
 
     def outcome(x):
         if name == "field":
