@@ -101,7 +101,7 @@ def span_blanks(cells: Sheet, planes: Planes, joined: Sequence[Grid], moving: Gr
         if explained > MIN_EXPLAINED:
             nearest = (planes.rays @ chosen.T).max(-1)
             region &= nearest > FARTHEST * cells.disparity[rim].min()
-            disparity[region], trust[region] = nearest[region], PLANE_TRUST * explained
+            disparity[region], trust[region] = nearest[region], PLANE_TRUST * explained**2
     return Sheet(disparity, trust)
 
 
