@@ -7,7 +7,7 @@ fit of its trajectory.
 
 - First answer: for each class that the video shows, the first hit's centre is in a true box of that class.
 - Absent: a query for any other class of info_semantic.json returns nothing.
-- Precision and recall: things and true objects are paired one to one by the overlap of their boxes, whatever their label.
+- Precision and recall: things and true objects are paired one to one by their boxes' overlap, whatever their label.
 - Could move: the average precision of the things in order of movability.
 """
 

@@ -32,7 +32,7 @@ PLAIN = 600  # voxels of a surface that needs no crop
 CROPS, CROPS_PER_KEYFRAME = 180, 1
 SECOND_LOOKS = 0.4  # share of the crops that may go to things overlooked
 # The cosine with its category that a thing needs: FIT with SUPPORT voxels seen as often as most, and more with fewer.
-FIT, SUPPORT, FIT_PER_DECADE = 0.07, 100, 0.025
+FIT, SUPPORT, FIT_PER_DECADE = 0.08, 100, 0.025
 
 
 def group(world: "Map", footage: Footage | None, field: Field | None, encoder: Encoder | None) -> "Map":
@@ -52,11 +52,11 @@ def group(world: "Map", footage: Footage | None, field: Field | None, encoder: E
         features = language(regions, world)
 
     points = world.centres @ upright.T / world.voxel_size
-    joined = regions.joined(wholes(regions, features, points, model))
-    features = _pooled(features, regions.sizes, regions, joined)
+    joined, features = wholes(regions, features, points, model)
+    joined, features = wholes(joined, features, points, model)  # a table that is whole has more legs under it
     real = _real(joined, features, world)
     regions = absorbed(joined, real, world)
-    features = _pooled(features, real.float(), joined, regions)  # zeros where no part was real
+    features = joined.pooled(features * real[:, None], regions)  # zeros where no part was real
 
     surface = SURFACES[best_categories(features, model)[1]]
     rows = parted(pieces, regions, ~surface, points, world.voxels.sightings.float())
@@ -90,12 +90,8 @@ def _look_closer(pieces: Regions, parts: Regions, regions: Regions, looks: Looks
     return regions, looks.features(regions, order[worth[order]], budget - len(suspects))
 
 
-def _pooled(features: Tensor, weights: Tensor, regions: Regions, coarser: Regions) -> Tensor:
-    return F.normalize(totals(features * weights[:, None], regions.within(coarser), len(coarser)), dim=1)
-
-
 def _real(regions: Regions, features: Tensor, world: "Map") -> Tensor:
-    """Return which regions (r,) are objects. Errors of depth leave specks, which are seen seldom and resemble little."""
+    """Return which regions (r,) are objects. Errors of depth leave specks, seldom seen and like nothing much."""
     fit, category = best_categories(features, str(world.encoder))
     support = totals(world.voxels.sightings.float(), regions.of, len(regions))
     support /= world.voxels.sightings.float().mean()

@@ -16,40 +16,38 @@ if TYPE_CHECKING:
     from quorum.mapping.map import Map
 
 # Log-odds that two neighbours are one, per unit of each cue: if the larger is a thing, and if it is a surface.
+# Fitted by logistic regression on the borders of four rendered rooms, with true depth and with estimated depth.
 WEIGHTS = {
-    "prior": (-0.68, 3.01),
-    "unlike codes log": (-0.55, 0.0),
-    "unlike codes": (4.04, 0.0),
-    "unlike codes and large": (-0.88, -0.58),
-    "drift": (-0.47, 0.0),
-    "unlike colours": (-0.62, -0.56),
-    "contrast": (0.0, -1.44),
-    "hollow": (-1.55, 0.0),
-    "contact": (0.0, 0.17),
-    "stands on": (-0.83, 0.0),
-    "off plane": (-0.3, -2.24),
-    "apart": (0.24, 0.67),
-    "side by side": (-0.4, 0.0),
-    "smaller is surface": (1.85, 0.0),
-    "smaller is thing": (0.65, 0.58),
-    "smaller is thing and large": (0.0, -0.21),
+    "prior": (0.75, 3.43),
+    "unlike codes": (-0.68, 0.0),
+    "unlike codes over many voxels": (-0.17, -0.74),
+    "unlike colours": (-0.54, -0.52),  # of the two regions
+    "contrast": (0.0, -1.32),  # of the voxels on both sides of the border
+    "hollow": (-1.61, 0.0),  # the border is concave
+    "contact": (-0.08, 0.21),  # the border is long for the smaller's size
+    "turn": (0.24, -0.87),  # they face different ways
+    "stands on": (-0.75, 0.0),  # the smaller is above a level part of the larger, and of another colour
+    "off plane": (-0.31, -2.01),  # the smaller stands out from the larger's plane
+    "apart": (0.25, 0.66),  # with the next: parts of one thing are one above the other, and two things side by side
+    "side by side": (-0.47, 0.0),
+    "smaller is surface": (0.81, 0.0),
 }
-LEADING_CODES = 64
-VAST = 200  # voxels
 SURE, LIKELY = (4.0, 3.0, 2.5, 2.0, 1.5, 1.0), (0.5, 0.0)  # falling log-odds that a join needs
 ROUNDS = 6  # at most, at each level
+LEADING_CODES = 64
+VAST = 200  # voxels, from which size itself suggests a surface
 
 
 def instances(regions: Regions, world: "Map", levels: Sequence[float]) -> Regions:
     """Join patches into things and surfaces, for as long as the log-odds exceed each of `levels` in turn."""
     naming = _naming(world)
-    gains = log_odds(regions, naming)
+    gains = _log_odds(regions, naming)
     for level in levels:
         for _ in range(ROUNDS):
             if not (gains > level).any():
                 break
             regions = regions.grown(gains - level)
-            gains = log_odds(regions, naming)
+            gains = _log_odds(regions, naming)
     return regions
 
 
@@ -57,7 +55,7 @@ def absorbed(regions: Regions, real: Tensor, world: "Map") -> Regions:
     """Give each region that a mask (r,) leaves out to the likeliest of its neighbours that it selects, if any."""
     sides = real[regions.pairs]
     mixed = (sides[:, 0] != sides[:, 1]).nonzero()[:, 0]
-    order = mixed[log_odds(regions, _naming(world))[mixed].argsort(stable=True)]
+    order = mixed[_log_odds(regions, _naming(world))[mixed].argsort(stable=True)]
     groups = torch.arange(len(regions))
     for speck, whole in regions.pairs.where(sides[:, 1:], regions.pairs.flip(1))[order].tolist():
         groups[speck] = whole
@@ -69,14 +67,14 @@ def language(regions: Regions, world: "Map") -> Tensor:
     return F.normalize(world.decoder(regions.mean("code")), dim=1)
 
 
-def log_odds(regions: Regions, naming: AffineMap) -> Tensor:
+def _log_odds(regions: Regions, naming: AffineMap) -> Tensor:
     """Return the evidence (e,) that the two sides of each border are one."""
-    surface, known = cues(regions, naming)
+    surface, known = _cues(regions, naming)
     both = torch.stack([known[name] for name in WEIGHTS], 1) @ torch.tensor(list(WEIGHTS.values()))
     return both[:, 0].lerp(both[:, 1], surface)
 
 
-def cues(regions: Regions, naming: AffineMap) -> tuple[Tensor, dict[str, Tensor]]:
+def _cues(regions: Regions, naming: AffineMap) -> tuple[Tensor, dict[str, Tensor]]:
     """Return how likely the larger side of each border is to be a surface (e,), and the border's cues (e,)."""
     small, large = regions.by_size().T
 
@@ -84,10 +82,8 @@ def cues(regions: Regions, naming: AffineMap) -> tuple[Tensor, dict[str, Tensor]
         return 1 - (values[small] * values[large]).sum(1)
 
     code = regions.mean("code")
-    fits = naming(code)
     vast = (regions.sizes / VAST).log().clamp(0, 4)  # blank walls say little, but few things are as large
-    surface = (SHARPNESS * fits + vast[:, None] * SURFACES).softmax(1) @ SURFACES.float()
-    thing = 30 * ((fits - SURFACES.float()).amax(1) - fits[:, SURFACES].amax(1))
+    surface = (SHARPNESS * naming(code) + vast[:, None] * SURFACES).softmax(1) @ SURFACES.float()
     unlike = difference(F.normalize(code[:, :LEADING_CODES], dim=1))
     centres, colours, size = regions.mean("point"), regions.mean("colour"), regions.sizes.log()
     spread = (regions.mean("square").view(-1, 3, 3) - centres[:, :, None] * centres[:, None]).float()
@@ -96,31 +92,20 @@ def cues(regions: Regions, naming: AffineMap) -> tuple[Tensor, dict[str, Tensor]
     joint, height = spread[small] + spread[large], spread[:, 2, 2].sqrt()
     above = (0.5 * (shift[:, 2] - 1.7 * height[small] - height[large])).sigmoid()
     contrast = regions.border_mean("contrast")
-    beside = _form(joint[:, :2, :2].inverse(), shift[:, :2]).sqrt().clamp(max=4)
-    contact = regions.lengths.log() - size[small] * 2 / 3
     return surface[large], {
         "prior": torch.ones(len(small)),
-        "unlike codes log": (unlike + 0.02).log(),
-        "unlike codes": unlike,
-        "unlike codes and large": unlike * size[small],
-        "drift": regions.border_mean("drift").log(),
+        "unlike codes": (unlike + 0.02).log(),
+        "unlike codes over many voxels": unlike * size[small],
         "unlike colours": (colours[small] - colours[large]).norm(dim=1).clamp(max=30) / 10,
         "contrast": contrast.clamp(max=15) / 5,
-        "crease": regions.border_mean("crease"),
         "hollow": regions.border_mean("hollow"),
-        "gap": regions.border_mean("gap"),
-        "contact": contact,
+        "contact": regions.lengths.log() - size[small] * 2 / 3,
         "turn": difference(F.normalize(regions.mean("normal"), dim=1)),
-        "flat": regions.mean("normal").norm(dim=1)[small],
         "stands on": regions.border_mean("level") * above * (contrast + 2).log(),
         "off plane": (0.5 * ((shift * plane).sum(1).square() + _form(spread[small], plane)).log()).clamp(max=1),
         "apart": _form(joint.inverse(), shift).sqrt().clamp(max=5),
-        "side by side": beside,
-        "size of smaller": size[small],
-        "size of larger": size[large],
+        "side by side": _form(joint[:, :2, :2].inverse(), shift[:, :2]).sqrt().clamp(max=4),
         "smaller is surface": surface[small],
-        "smaller is thing": thing[small].clamp(-1, 2),
-        "smaller is thing and large": thing[small].clamp(-1, 2) * size[small],
     }
 
 

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 VIEWS = 3  # of each region, while the budget lasts
 SMALL = 100  # voxels, under which a thing's own tokens say more about its surroundings than about it
+LARGE_WEIGHT, SMALL_WEIGHT = 0.5, 2.0  # of the crops, against 1 for the voxels
 
 
 @dataclass(frozen=True)
@@ -46,4 +47,5 @@ class Looks:
             (image(view), silhouette(self.world, elements[n], view, camera.height, camera.width)) for view, n in shots
         )
         cropped = F.normalize(totals(embed_crops(self.encoder, crops), torch.tensor(shots)[:, 1], len(regions)), dim=1)
-        return F.normalize(dense + (0.5 + 2.5 * SMALL / (SMALL + regions.sizes[:, None])) * cropped, dim=1)
+        small = 1 / (1 + (regions.sizes[:, None] / SMALL).square())
+        return F.normalize(dense + (LARGE_WEIGHT + (SMALL_WEIGHT - LARGE_WEIGHT) * small) * cropped, dim=1)

@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from quorum.errors import QuorumError
 from quorum.field.vocabulary import CATEGORIES, KINDS
-from quorum.mapping.naming import category_embeddings, sentence
+from quorum.mapping.naming import category_embeddings, centred_embeddings, sentence
 from quorum.models import text_encoder
 from quorum.models.text import canonical
 
@@ -72,7 +72,7 @@ def meaning(text: str, model: str) -> Meaning:
         condition = query - plain, -QUALIFIER_SLACK
     else:
         (query,) = text_encoder(model).encode([sentence(words)])
-        kinds = _related(query, known)
+        kinds = _related(query, model)
         condition = query, PARAPHRASE_FIT if kinds else UNRELATED_FIT
     meant = torch.tensor([category.name in kinds for category in CATEGORIES])
     return Meaning(torch.cat([query[None], known[meant]]), known[~meant], condition)
@@ -97,10 +97,9 @@ def _head(words: str) -> str | None:
     return next(filter(None, (_known_name(" ".join(clause[start:])) for start in range(len(clause)))), None)
 
 
-def _related(query: Tensor, known: Tensor) -> frozenset[str]:
+def _related(query: Tensor, model: str) -> frozenset[str]:
     """Return the categories nearest in meaning to a text, with their kinds, and any class that three of them share."""
-    centre = known.mean(0)
-    cosines = F.normalize(known - centre, dim=1) @ F.normalize(query - centre, dim=0)
+    cosines = centred_embeddings(model) @ F.normalize(query - category_embeddings(model).mean(0), dim=0)
     count = int((cosines >= max(RELATED, NEARLY_BEST * float(cosines.max()))).sum())
     nearest = [CATEGORIES[index] for index in cosines.topk(count).indices]
     kinds = [KINDS[category.name] for category in nearest]

@@ -18,6 +18,7 @@ SHIPPED = Path(__file__).with_name("categories.safetensors")
 KIN = 0.6  # cosine between the directions to two categories
 MOVABILITY = torch.tensor([category.movability for category in CATEGORIES])
 SURFACES = torch.tensor([category.surface for category in CATEGORIES])
+SURFACE_NAMES = frozenset(category.name for category in CATEGORIES if category.surface)
 
 
 def sentence(name: str) -> str:
@@ -76,7 +77,7 @@ def identify(feature: Tensor, model: str, thing: bool = False) -> tuple[str, flo
 
 def is_surface(label: str) -> bool:
     """Return whether an object with this label is a wall, a floor or the like, rather than a thing."""
-    return any(category.surface and category.name == label for category in CATEGORIES)
+    return label in SURFACE_NAMES
 
 
 def _contents(model: str) -> dict[str, str]:

@@ -45,10 +45,7 @@ def patches(world: "Map", upright: Tensor) -> Regions:
     step, turn = F.normalize(points[second] - points[first], dim=1), normals[second] - normals[first]
     across = {
         "contrast": (colours[first] - colours[second]).norm(dim=1),
-        "crease": turn.norm(dim=1),
-        "hollow": (-(step * turn).sum(1)).clamp(min=0),
-        "drift": (leading[first] - leading[second]).norm(dim=1) + 0.05,
-        "gap": (points[second] - points[first]).norm(dim=1),
+        "hollow": (-(step * turn).sum(1)).clamp(min=0),  # normals lean together across a concave border
         "level": normals[first, 2].maximum(normals[second, 2]).clamp(min=0),
     }
     wide = points.double()

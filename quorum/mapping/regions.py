@@ -8,6 +8,7 @@ import torch
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from torch import Tensor
+from torch.nn import functional as F
 
 
 def totals(values: Tensor, groups: Tensor, count: int) -> Tensor:
@@ -68,6 +69,10 @@ class Regions:
     def within(self, coarser: "Regions") -> Tensor:
         """Return the region (r,) of a coarser partition in which each of these lies."""
         return self.of.new_zeros(len(self)).scatter_(0, self.of, coarser.of)
+
+    def pooled(self, vectors: Tensor, coarser: "Regions") -> Tensor:
+        """Return the directions (c, d) of the sums of vectors (r, d) within the regions of a coarser partition."""
+        return F.normalize(totals(vectors, self.within(coarser), len(coarser)), dim=1)
 
     def joined(self, groups: Tensor) -> "Regions":
         """Return the partition in which regions with the same number in `groups` (r,) are one."""

@@ -7,23 +7,25 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from quorum.mapping.meaning import meaning
+from quorum.mapping.naming import is_surface
 from quorum.mapping.objects import MapObject
 
 if TYPE_CHECKING:
     from quorum.mapping.map import Map
 
 MATCH = 0.5
-POOLING = 0.6  # the share of a voxel's embedding that comes from its object
+THING_POOLING, SURFACE_POOLING = 0.55, 0.75  # the share of a voxel's embedding that comes from its object
 CHUNK = 16384
 
 
 def voxel_language(world: "Map", voxels: Tensor | slice) -> Tensor:
-    """Return the map's best unit language embeddings (m, d) of some voxels."""
+    """Return the map's best unit language embeddings (m, d) of some voxels: their own, blended with their object's."""
     own = F.normalize(world.decoder(world.voxels.codes[voxels].float()), dim=-1)
-    features = own.new_zeros(1 + max((thing.id for thing in world.objects), default=0), own.shape[1])
+    pulls = own.new_zeros(1 + max((thing.id for thing in world.objects), default=0), own.shape[1])
     for thing in world.objects:
-        features[thing.id] = thing.feature
-    return F.normalize(own.lerp(features[world.members[voxels]], POOLING), dim=-1)
+        share = SURFACE_POOLING if is_surface(thing.label) else THING_POOLING
+        pulls[thing.id] = share / (1 - share) * thing.feature
+    return F.normalize(own + pulls[world.members[voxels]], dim=-1)
 
 
 def voxel_relevance(world: "Map", text: str) -> Tensor:

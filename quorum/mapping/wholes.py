@@ -6,21 +6,25 @@ import torch
 from scipy.spatial import KDTree
 from torch import Tensor
 
+from quorum.field.vocabulary import CATEGORIES, KINDS
 from quorum.mapping.instances import language
 from quorum.mapping.naming import SURFACES, best_categories, category_embeddings, kinship
 from quorum.mapping.regions import Regions, components
+from quorum.mapping.rows import alike
 
 if TYPE_CHECKING:
     from quorum.mapping.map import Map
 
 # Cosines between a feature and a category.
-CLEAR, SURPRISE = 0.08, 0.02  # that a patch needs with its own, and by which that must beat its instance's
+CLEAR, SURPRISE = 0.09, 0.02  # that a patch needs with its own, and by which that must beat its instance's
 SEEN, DISTINCT = 0.07, 0.008  # the same, once there is a crop
 SOLID = 15  # voxels of an instance whose name can spill
 NEARBY = 8  # instances
 SLACK = 1.0  # in voxel edges, around a region's bounds
 INSIDE = 0.6  # share of a piece that must lie over, under or within its whole
 CRUMB = 0.15  # share of a neighbour's size under which a piece of the same kind is no second thing
+# The sky in a window and the dog in a painting are not in the room.
+FRAMES = torch.tensor([c.name in KINDS["picture"] | KINDS["display"] | {"window", "mirror"} for c in CATEGORIES])
 
 
 def overlooked(pieces: Regions, parts: Regions, found: Regions, world: "Map") -> tuple[Regions, Tensor]:
@@ -40,7 +44,7 @@ def overlooked(pieces: Regions, parts: Regions, found: Regions, world: "Map") ->
     hosts = finer.within(found)
     largest = finer.sizes.new_zeros(len(found)).scatter_reduce_(0, hosts, finer.sizes, "amax")
     surprise = _surprise(finer, language(finer, world), found, world)
-    promise = (100 * surprise.clamp(max=SURPRISE)).div(2).exp() * finer.sizes.clamp(max=60)
+    promise = (surprise / SURPRISE).clamp(max=1).exp() * finer.sizes.clamp(max=4 * SOLID)
     promise *= finer.sizes < largest[hosts]
     return finer, promise.argsort(descending=True, stable=True)[: int((promise > 0).sum())]
 
@@ -51,11 +55,12 @@ def apart(finer: Regions, features: Tensor, found: Regions, world: "Map") -> Ten
     return (fit > SEEN) & (_surprise(finer, features, found, world) > DISTINCT) & ~_spilt(finer, label, found, world)
 
 
-def wholes(regions: Regions, features: Tensor, points: Tensor, model: str) -> Tensor:
-    """Return a number (r,) for each region, shared by the pieces of one object. `points` are upright, in voxel edges.
+def wholes(regions: Regions, features: Tensor, points: Tensor, model: str) -> tuple[Regions, Tensor]:
+    """Return the partition in which the pieces of one object are one, and its features.
 
     Pieces of one kind are one thing if one is above or within the other, as a lamp's shade and its foot. Side by side
-    they stay two, unless one is a crumb.
+    they stay two, unless one is a crumb or of quite another height, as a bed's head. `points` (n, 3) are the upright
+    voxels, in edges.
     """
     near = _nearest(regions, regions, NEARBY)
     loose = torch.stack([torch.arange(len(regions))[:, None].expand_as(near), near], -1).flatten(0, 1)
@@ -68,16 +73,24 @@ def wholes(regions: Regions, features: Tensor, points: Tensor, model: str) -> Te
         (small, large), touching = pairs[index].tolist(), index < len(regions.pairs)
         if small in chosen:
             continue
-        crumb, axes = regions.sizes[small] < CRUMB * regions.sizes[large], 2 if touching else 3
+        piece, whole = points[elements[small]], points[elements[large]]
         if SURFACES[label[large]]:
             belongs = touching  # they are parted again at corners
-        else:
-            belongs = bool(touching and crumb) or _inside(
-                points[elements[small], :axes], points[elements[large], :axes]
+        elif touching:
+            lesser = len(piece) < CRUMB * len(whole) or (
+                label[small] == label[large] and not alike(piece[:, 2], whole[:, 2])
             )
+            belongs = bool(lesser) or _inside(piece[:, :2], whole[:, :2])
+        else:
+            belongs = _inside(piece, whole)
         if belongs:
             chosen[small] = large
-    return components(torch.tensor(list(chosen.items()), dtype=torch.int64).view(-1, 2), len(regions))
+    weights, both_ways = regions.sizes.clone(), torch.cat([regions.pairs, regions.pairs.flip(1)])
+    for shown, frame in both_ways[FRAMES[label[both_ways[:, 1]]] & ~FRAMES[label[both_ways[:, 0]]]].tolist():
+        if _inside(points[elements[shown]], points[elements[frame]]):
+            chosen[shown], weights[shown] = frame, weights[shown].minimum(weights[frame] * CRUMB)
+    joined = regions.joined(components(torch.tensor(list(chosen.items())).long().view(-1, 2), len(regions)))
+    return joined, regions.pooled(features * weights[:, None], joined)
 
 
 def _surprise(regions: Regions, features: Tensor, found: Regions, world: "Map") -> Tensor:
