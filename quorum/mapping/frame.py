@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 
 import torch
+from torch import Tensor
+from torch.nn import functional as F
 
 from quorum.geometry.similarity import Similarity
 from quorum.mapping.objects import Vector, vector
@@ -38,3 +40,11 @@ class Ground:
         turned = change.T_new_old[:3, :3] @ up
         floor = None if self.floor is None else float(change.points(self.floor * up) @ turned)
         return Ground(self.source, vector(turned), floor)
+
+
+def level_axes(ground: Ground | None, T_world_camera: Tensor) -> Tensor:
+    """Return a right-handed frame as rows (3, 3), the last of them up. Without a ground, cameras are held level."""
+    up = torch.tensor(ground.up) if ground else -T_world_camera[:, :3, 1].nansum(0).float()
+    up = F.normalize(up, dim=0) if up.any() else torch.eye(3)[2]
+    second = F.normalize(torch.linalg.cross(up, torch.eye(3)[up.abs().round(decimals=5).argmin()]), dim=0)
+    return torch.stack([torch.linalg.cross(second, up), second, up])

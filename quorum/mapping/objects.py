@@ -74,6 +74,7 @@ class Change:
 
     visit: int
     status: Status
+    origin: Box | None = None  # where a displaced thing had been
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,6 +90,7 @@ class MapObject:
     observed: Observation = Observation()
     track: tuple[Waypoint, ...] = ()  # movers only
     history: tuple[Change, ...] = ()  # empty until there is a second visit
+    part_of: int | None = None  # the id of what a later visit showed it to be a piece of, by their leaving together
 
     @property
     def motion(self) -> MotionClass:
@@ -111,14 +113,15 @@ class MapObject:
 
     @property
     def present(self) -> bool:
-        """False if it was gone when its place was last seen."""
+        """False if it was gone when its place was last seen, or is only a piece of another."""
         seen = [change.status for change in self.history if change.status != "not_observed"]
-        return seen[-1:] != ["removed"]
+        return seen[-1:] != ["removed"] and self.part_of is None
 
     def transformed(self, change: Similarity) -> "MapObject":
         """Return the same thing in another world frame."""
         track = tuple(replace(point, centre=vector(change.points(_tensor(point.centre)))) for point in self.track)
-        return replace(self, box=self.box.transformed(change), track=track)
+        history = tuple(replace(entry, origin=entry.origin and entry.origin.transformed(change)) for entry in self.history)
+        return replace(self, box=self.box.transformed(change), track=track, history=history)
 
 
 def _tensor(values: object) -> Tensor:

@@ -70,7 +70,7 @@ def _passes(thing: MapObject, query: Query) -> bool:
         return False
     if query.status and thing.status not in query.status:
         return False
-    return thing.present or (thing.status == "removed" and query.status is not None)
+    return thing.present or (thing.status == "removed" and query.status is not None and thing.part_of is None)
 
 
 def _fit(thing: MapObject, query: Query) -> float:

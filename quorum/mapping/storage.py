@@ -63,6 +63,7 @@ class _Record:
     observed: Observation
     track: tuple[Waypoint, ...]
     history: tuple[Change, ...]
+    part_of: int | None = None
 
 
 @dataclass(frozen=True)

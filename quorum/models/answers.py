@@ -9,11 +9,12 @@ from huggingface_hub import snapshot_download
 from torch import Tensor
 
 from quorum.errors import QuorumError
-from quorum.models.hub import fast_dtype
+from quorum.models.catalogue import ANSWERS
+from quorum.models.hub import fast_dtype, locate
+from quorum.models.pretrained import check_configuration
 
 FILES = ["*.json", "model*.safetensors", "*.model", "*.txt"]
 LOCAL: dict[str, Any] = {"local_files_only": True, "trust_remote_code": False}
-UNSAFE = ("quantization_config", "transformers_weights")  # one can fetch kernels, the other can name a pickle
 
 
 class Answerer:
@@ -26,9 +27,8 @@ class Answerer:
             raise QuorumError('A language model needs transformers: pip install "quorum[models]".') from error
         folder = _folder(model)
         try:
+            check_configuration(folder)
             config = transformers.AutoConfig.from_pretrained(folder, **LOCAL)
-            if unsafe := next((key for key in UNSAFE if getattr(config, key, None)), None):
-                raise ValueError(f"its configuration sets {unsafe}")
             self._seq2seq = config.is_encoder_decoder
             kind: Any = transformers.AutoModelForSeq2SeqLM if self._seq2seq else transformers.AutoModelForCausalLM
             self._tokenizer = transformers.AutoTokenizer.from_pretrained(folder, **LOCAL)
@@ -76,6 +76,8 @@ def _folder(model: str) -> Path:
 
     Given a hub name itself, transformers would ask the hub to convert a model that has no safetensors.
     """
+    if model == ANSWERS.source and (here := locate(ANSWERS)):
+        return here
     try:
         folder = Path(
             model if Path(model).is_dir() else snapshot_download(model, allow_patterns=FILES, ignore_patterns="*/*")

@@ -16,6 +16,7 @@ from quorum.errors import QuorumError
 from quorum.geometry import Camera
 from quorum.geometry.similarity import Similarity
 from quorum.mapping import Answer, Map, Query
+from quorum.models import Encoder
 from quorum.pipeline.folder import check_writable, current, existing, staged
 from quorum.sources import read_camera, read_trajectory, write_camera, write_trajectory
 from quorum.visits import revisit
@@ -68,9 +69,9 @@ class Run:
         """Return the same run in another world frame."""
         return replace(self, poses=change.poses(torch.from_numpy(self.poses)).numpy(), map=self.map.transformed(change))
 
-    def revisiting(self, earlier: "Run") -> "Run":
+    def revisiting(self, earlier: "Run", encoder: Encoder | None = None) -> "Run":
         """Return this run in the frame of an earlier one of the same place, with that map brought up to date."""
-        world, change = revisit(earlier.map, self.map)
+        world, change = revisit(earlier.map, self.map, encoder)
         return replace(
             self.transformed(change), map=world, report=replace(self.report, scale_source=world.scale.source)
         )

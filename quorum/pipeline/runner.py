@@ -10,6 +10,7 @@ from quorum.config import Config, load_config
 from quorum.config.load import with_settings
 from quorum.errors import QuorumError
 from quorum.mapping.overrides import apply_overrides
+from quorum.models import Encoder
 from quorum.pipeline.folder import existing
 from quorum.pipeline.inputs import Inputs
 from quorum.pipeline.result import RUN_FILES, Run, check_output
@@ -65,7 +66,7 @@ def run(
     posed = all(given is not None for given in (camera, inputs.depth, inputs.poses))
     session = Session(settings, device=device, camera=camera, focal_hint=source.focal_hint, stack=stack, posed=posed)
     if remembered is not None:
-        check_revisitable(remembered.map, session.language_model)
+        check_revisitable(remembered.map, None if session.stack.encoder is None else session.stack.encoder.language_model)
     with closing(source.frames()) as frames:
         session.preview(frames)
     count, listed, with_depth, with_pose = 0, 0, 0, 0
@@ -91,7 +92,7 @@ def run(
     miscounts = [] if source.listed_times else inputs.miscounts(listed)
     result.report.warnings = [*source.warnings, *miscounts, *partial, *result.report.warnings]
     if remembered is not None:
-        result = _revisit(result, remembered, output)
+        result = _revisit(result, remembered, session.stack.encoder, output)
         result.map = apply_overrides(result.map, session.movability)
     result.report.seconds = time.perf_counter() - start
     if output is not None:
@@ -99,9 +100,9 @@ def run(
     return result
 
 
-def _revisit(result: Run, earlier: Run, output: str | Path | None) -> Run:
+def _revisit(result: Run, earlier: Run, encoder: Encoder | None, output: str | Path | None) -> Run:
     try:
-        return result.revisiting(earlier)
+        return result.revisiting(earlier, encoder)
     except QuorumError as error:
         # The work is worth keeping, but never in place of a run that holds the memory of earlier visits.
         if output is None or existing(Path(output), RUN_FILES):

@@ -71,8 +71,8 @@ class Session:
         self._camera, self._focal, self._posed = camera, focal_hint, posed
         movability = self.config.motion.movability
         self.movability = read_overrides(movability) if movability else {}
-        self._stack, self._semantics = stack or load_stack(self.config, self.device), None
-        if (encoder := self._stack.encoder) is not None:
+        self.stack, self._semantics = stack or load_stack(self.config, self.device), None
+        if (encoder := self.stack.encoder) is not None:
             prompts = text_encoder(encoder.language_model).encode_cached(PROMPTS).to(self.device)
             self._semantics = Semantics(encoder, prompts, Field(self.config.field.dimensions, encoder.language_model))
         self._loading = time.perf_counter() - self._started
@@ -86,21 +86,16 @@ class Session:
         """How many keyframes there are so far."""
         return 0 if self._route is None else self._route.keyframes
 
-    @property
-    def language_model(self) -> str | None:
-        """The model that the map's embeddings will answer to."""
-        return None if self._semantics is None else self._semantics.field.language_model
-
     def preview(self, frames: Iterable[Frame]) -> None:
         """Let a calibration network see the first seconds. Without one, `frames` is not read."""
         self._previewed = True
-        if self._stack.lens is None:
+        if self.stack.lens is None:
             return
         focals, start = [], None
         for frame in frames:
             start = frame.timestamp if start is None else start
             if frame.timestamp - start >= LENS_TIMES[len(focals)]:
-                focals.append(self._stack.lens(frame.image)[0])
+                focals.append(self.stack.lens(frame.image)[0])
             if len(focals) == len(LENS_TIMES):
                 break
         self._focal = statistics.median(focals) if focals else self._focal
@@ -161,7 +156,7 @@ class Session:
         camera = known or Camera.centred(width, height, focal)
         self._size = width, height
         self._working_size = CELL * round(scale * width / CELL), CELL * round(scale * height / CELL)
-        working, stack, semantics = camera.resized(*self._working_size), self._stack, self._semantics
+        working, stack, semantics = camera.resized(*self._working_size), self.stack, self._semantics
         if self._posed:
             self._route = Untracked(Posed(working, self.config.tracking.keyframe_flow, semantics))
         else:
@@ -180,7 +175,7 @@ class Session:
     def _collect(self, route: Route) -> Run:
         solved, warnings = route.finish(self._size, self._semantics.field if self._semantics else None)
         solved = replace(solved, up_hints=self._up_hints(solved))
-        world, change = assemble(solved, self._stack, self.config, route.stopwatch)
+        world, change = assemble(solved, self.stack, self.config, route.stopwatch)
         segments, timestamps = solved.footage.segments, solved.footage.timestamps
         poses = {frame: change.poses(pose) for frame, pose in solved.footage.poses.items()}
         if route.given:
@@ -210,7 +205,7 @@ class Session:
         )
 
     def _up_hints(self, solved: Solved) -> dict[int, Tensor]:
-        if (lens := self._stack.lens) is None:
+        if (lens := self.stack.lens) is None:
             return {}
         views = solved.views[:: math.ceil(len(solved.views) / LENS_VIEWS)]
         return {view.frame: lens(solved.footage.images[view.frame])[1] for view in views}

@@ -10,6 +10,7 @@ from matplotlib.patheffects import withStroke
 from numpy.typing import NDArray
 
 from quorum.geometry.view import EARLIER_VISIT, DepthView
+from quorum.mapping.frame import level_axes
 from quorum.mapping.naming import is_surface
 
 if TYPE_CHECKING:
@@ -23,17 +24,9 @@ LABELS_SHOWN = 40
 MOTION_COLOURS = {"static": "white", "movable_static": "gold", "moving": "tomato"}
 
 
-def ground_axes(run: "Run") -> NDArray[np.float64]:
-    """Return the world directions right, ahead and up (3, 3) of a top view."""
-    up = np.array(run.map.ground.up if run.map.ground else (0.0, -1.0, 0.0))  # else the world is the first camera's
-    ahead = np.cross(up, np.eye(3)[np.abs(up).round(6).argmin()])
-    ahead /= np.linalg.norm(ahead)
-    return np.stack([np.cross(ahead, up), ahead, up])
-
-
 def draw_top_view(axes: Axes, run: "Run") -> NDArray[np.float64]:
     """Draw the coloured cloud and the path from above. Return the (2, 3) projection from world to plot."""
-    basis = ground_axes(run)
+    basis = level_axes(run.map.ground, run.map.views.T_world_camera).double().numpy()
     xyz, rgb = (np.asarray(values) for values in run.map.points(MAX_POINTS))
     if len(xyz):
         points, colours = xyz @ basis.T, rgb / 255

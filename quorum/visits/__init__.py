@@ -3,6 +3,7 @@
 from quorum.errors import QuorumError
 from quorum.geometry.similarity import Similarity
 from quorum.mapping import Map
+from quorum.models.encoder import Describer, Encoder
 from quorum.visits.changes import compare
 from quorum.visits.merge import merge
 from quorum.visits.relocalise import relocalise
@@ -18,9 +19,12 @@ def check_revisitable(earlier: Map, encoder: str | None) -> None:
         raise QuorumError(f"the earlier map was embedded with {earlier.encoder}, and this visit with {encoder}")
 
 
-def revisit(earlier: Map, later: Map) -> tuple[Map, Similarity]:
-    """Return `earlier` brought up to date, in its own frame, and the change from the frame of `later` to that."""
+def revisit(earlier: Map, later: Map, encoder: Encoder | None = None) -> tuple[Map, Similarity]:
+    """Return `earlier` brought up to date, in its own frame, and the change from the frame of `later` to that.
+
+    An encoder names better the things that are told apart only now, by having moved.
+    """
     check_revisitable(earlier, later.encoder)
     change = relocalise(earlier, later)
-    later = later.transformed(change)
-    return merge(earlier, later, compare(earlier, later)), change
+    describer = encoder if isinstance(encoder, Describer) else None
+    return merge(compare(earlier, later.transformed(change), describer)), change

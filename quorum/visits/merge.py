@@ -10,7 +10,7 @@ from quorum.field.pca import AffineMap, Moments
 from quorum.geometry.pose import inverse, transform
 from quorum.mapping import Map, MapObject
 from quorum.mapping.naming import is_surface
-from quorum.mapping.objects import Change, Observation, Status
+from quorum.mapping.objects import BestView, Change, Observation, Status
 from quorum.mapping.views import PackedViews
 from quorum.mapping.voxels import Voxels
 from quorum.visits.carrying import carried_region, carried_view
@@ -22,17 +22,19 @@ MIN_NEWS = 30  # voxels that only an earlier view saw, for that view to be kept
 BASIS_SAMPLES = 20_000
 
 
-def merge(earlier: Map, later: Map, verdicts: Comparison) -> Map:
-    """Return the updated map, with the earlier ids. Both maps are in one frame."""
+def merge(verdicts: Comparison) -> Map:
+    """Return the updated map, with the earlier ids."""
+    earlier, later = verdicts.earlier.world, verdicts.later.world
     radius = NEAR * max(earlier.voxel_size, later.voxel_size)
-    moved = [number for number, status in verdicts.statuses.items() if status in ("displaced", "removed")]
+    statuses = {thing.id: verdicts.status(thing) for thing in earlier.objects}
+    moved = [number for number, status in statuses.items() if status in ("displaced", "removed")]
     staying = ~torch.isin(earlier.members, torch.tensor(moved, dtype=torch.long))
-    members, sources = _identities(earlier, staying, later, verdicts, radius)
+    members, sources = _identities(staying, verdicts, radius)
 
-    sighted = verdicts.earlier_voxels
+    sighted = verdicts.earlier.voxels
     kept = staying & (sighted.same | ~sighted.seen) & (_nearest(earlier.centres, later.centres, radius) < 0)
     # A thing that was not seen has to keep all of itself, also where it touches what was.
-    hidden = [number for number, status in verdicts.statuses.items() if status == "not_observed"]
+    hidden = [number for number, status in statuses.items() if status == "not_observed"]
     kept |= torch.isin(earlier.members, torch.tensor(hidden, dtype=torch.long))
     known = {thing.id: thing for thing in earlier.objects}
     news = earlier.voxels.anchors[kept].bincount(minlength=len(earlier.views)) >= MIN_NEWS
@@ -46,18 +48,19 @@ def merge(earlier: Map, later: Map, verdicts: Comparison) -> Map:
     objects = []
     for number in sorted(known.keys() | sources.keys()):
         old, new = known.get(number), sources.get(number)
-        if old is not None:
-            status = verdicts.statuses[number]
-            if new is None:
-                region = carried_region(old.best_view.region, earlier.camera, later.camera)
-                new = replace(old, observed=Observation(), track=())
-                new = replace(new, best_view=replace(old.best_view, view=slots[old.best_view.view], region=region))
-            place = new.box if status == "displaced" else old.box
-            thing = replace(old, box=place, best_view=new.best_view, observed=new.observed, track=new.track)
-        else:
-            thing = replace(sources[number], id=number)
-            status = _first_status(sources[number], verdicts)
-        objects.append(replace(thing, history=(*thing.history, Change(earlier.visits, status))))
+        if old is None:
+            first = Change(earlier.visits, _first_status(sources[number], verdicts))
+            objects.append(replace(sources[number], id=number, history=(first,)))
+            continue
+        if new is None:
+            view = BestView(
+                slots[old.best_view.view], carried_region(old.best_view.region, earlier.camera, later.camera)
+            )
+            new = replace(old, best_view=view, observed=Observation(), track=())
+        origin = old.box if statuses[number] == "displaced" else None
+        history = *old.history, Change(earlier.visits, statuses[number], origin)
+        thing = replace(old, box=new.box if origin else old.box, history=history)
+        objects.append(replace(thing, best_view=new.best_view, observed=new.observed, track=new.track))
 
     voxels, decoder = _joined_voxels(earlier.keeping(kept), later, slots, views)
     return replace(
@@ -75,31 +78,30 @@ def merge(earlier: Map, later: Map, verdicts: Comparison) -> Map:
 
 def _first_status(thing: MapObject, verdicts: Comparison) -> Status:
     """What the earlier views show, though it was not told apart then, has not changed. Nor has a wall."""
-    return "unchanged" if verdicts.arrivals[thing.id] == "there" or is_surface(thing.label) else "new"
+    return "unchanged" if verdicts.later.verdicts[thing.id] == "there" or is_surface(thing.label) else "new"
 
 
-def _identities(
-    earlier: Map, staying: Tensor, later: Map, verdicts: Comparison, radius: float
-) -> tuple[Tensor, dict[int, MapObject]]:
+def _identities(staying: Tensor, verdicts: Comparison, radius: float) -> tuple[Tensor, dict[int, MapObject]]:
     """Return the final id of each later voxel, and for each id that the later map shows, its object there."""
+    earlier, later = verdicts.earlier.world, verdicts.later.world
     nearest = _nearest(later.centres, earlier.centres[staying], radius)
     members = torch.cat([earlier.members[staying], torch.zeros(1, dtype=torch.long)])[nearest]
     predecessors = {new: old for old, new in verdicts.successors.items()}
     sources: dict[int, MapObject] = {}
     shares: dict[int, int] = {}
     unused = 1 + max((thing.id for thing in earlier.objects), default=0)
-    for thing in later.objects:
+    for thing in (thing for thing in later.objects if thing.part_of is None):
         own = later.members == thing.id
         claims = members[own & (members > 0)]
         if thing.id in predecessors:
             members[own], sources[predecessors[thing.id]] = predecessors[thing.id], thing
-        elif verdicts.arrivals[thing.id] == "gone" or len(claims) <= CLAIMED * own.sum():
+        elif verdicts.later.verdicts[thing.id] == "gone" or len(claims) <= CLAIMED * own.sum():
             members[own], sources[unused] = unused, thing
             unused += 1
         else:
             owner, count = int(claims.mode().values), int((claims == claims.mode().values).sum())
             members[own & (members == 0)] = owner
-            if count > shares.get(owner, 0) and verdicts.statuses[owner] == "unchanged":
+            if count > shares.get(owner, 0) and verdicts.earlier.verdicts[owner] == "there":
                 shares[owner], sources[owner] = count, thing
     return members, sources
 

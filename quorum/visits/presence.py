@@ -12,6 +12,7 @@ from quorum.mapping import Map
 from quorum.mapping.surface import TRUSTED
 
 DEPTH_TOLERANCE = 0.025  # of the depth
+DEPTH_ERROR = 0.2  # likewise, on blank surfaces
 COLOUR_TOLERANCE = 0.07  # of the full range, beyond the colours of the pixels around
 SHADE = 1.3  # the factor by which light may differ, beyond the change of the whole view
 MIN_VIEWS = 2
@@ -24,11 +25,17 @@ class Sight(NamedTuple):
     confirmed: Tensor
     recoloured: Tensor
     passed: Tensor
+    differing: Tensor  # of the last two, those that no error of depth explains
+
+    @property
+    def looks(self) -> Tensor:
+        """How many views have a clear line to the point's place."""
+        return self.confirmed + self.recoloured + self.passed
 
     @property
     def seen(self) -> Tensor:
-        """Whether enough views have a clear line to the point's place."""
-        return self.confirmed + self.recoloured + self.passed >= MIN_VIEWS
+        """Whether they are enough to judge by."""
+        return self.looks >= MIN_VIEWS
 
     @property
     def same(self) -> Tensor:
@@ -44,7 +51,7 @@ def main_views(world: Map) -> list[int]:
 
 def sight(points: Tensor, colours: Tensor, world: Map) -> Sight:
     """Look for points (n, 3) of these uint8 colours in the views of a map in the same frame."""
-    counts = torch.zeros(3, len(points), dtype=torch.int32)
+    counts = torch.zeros(4, len(points), dtype=torch.int32)
     height, width = world.views.disparity.shape[1:]
     camera = world.camera.resized(width, height)
     reach = FIELD_MARGIN * camera.rays()[..., :2].abs().amax((0, 1))
@@ -70,5 +77,7 @@ def sight(points: Tensor, colours: Tensor, world: Map) -> Sight:
             expected = expected * ((middle[1:] + 0.02) / (expected + 0.02))[:, touching].median(1, keepdim=True).values
         expected = expected * (middle[1:].sum(0) / (expected.sum(0) + 1e-3)).clamp(1 / SHADE, SHADE)
         alike = torch.maximum(least[1:] - expected, expected - most[1:]).amax(0) < COLOUR_TOLERANCE
-        counts[:, ahead] += torch.stack([touching & alike, touching & ~alike, passed]) & (trust >= TRUSTED)
+        # The same colour a little further back may be the same surface, with an error in one of the two depths.
+        differing = (touching | passed) & ~alike | (most[0] * depth < 1 - DEPTH_ERROR)
+        counts[:, ahead] += torch.stack([touching & alike, touching & ~alike, passed, differing]) & (trust >= TRUSTED)
     return Sight(*counts)

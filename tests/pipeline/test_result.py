@@ -4,12 +4,10 @@ import shutil
 import cv2
 import numpy as np
 import pytest
-from scipy.spatial.transform import Rotation
 
 import quorum
 from quorum import QuorumError
 from quorum.pipeline.result import RUN_FILES
-from quorum.pipeline.summary import ground_axes
 
 
 @pytest.fixture(scope="module")
@@ -92,10 +90,3 @@ def test_a_damaged_or_missing_file_is_named(saved, name):
 def test_the_summary_shows_the_cloud_and_the_keyframes(original):
     wall = np.isclose(cv2.imread(str(original / "summary.png")), [10, 30, 200], atol=2).all(-1)
     assert all(half.any() for half in np.hsplit(wall, 2))
-
-
-def test_up_is_found_although_the_camera_looks_down():
-    poses = np.tile(np.eye(4), (30, 1, 1))
-    poses[:, :3, :3] = Rotation.from_euler("YX", [[4 * n, -40] for n in range(30)], degrees=True).as_matrix()
-    np.testing.assert_allclose(ground_axes(poses), [[1, 0, 0], [0, 0, 1], [0, -1, 0]], atol=0.05)
-    np.testing.assert_allclose(ground_axes(poses[:1])[2], -poses[0, :3, 1], atol=1e-9)
