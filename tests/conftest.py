@@ -1,6 +1,7 @@
 import os
 from functools import cache
 from pathlib import Path
+from types import MappingProxyType, SimpleNamespace
 from typing import NamedTuple
 
 import cv2
@@ -13,6 +14,7 @@ from scipy.spatial.transform import Rotation
 import quorum
 from quorum.geometry import Camera
 from quorum.geometry.view import DepthView
+from quorum.models import LANGUAGE_MODEL
 from quorum.native import loader
 
 settings.register_profile("repeatable", derandomize=True, database=None, deadline=None, max_examples=50)
@@ -54,7 +56,8 @@ def fake_sessions(monkeypatch, make_run):
     sessions = []
 
     class FakeSession:
-        keyframes = 0
+        keyframes, movability = 0, MappingProxyType({})
+        stack = SimpleNamespace(encoder=SimpleNamespace(language_model=LANGUAGE_MODEL))
 
         def __init__(self, config, **options):
             self.config, self.options, self.timestamps = config, options, []

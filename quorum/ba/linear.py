@@ -47,6 +47,11 @@ class SymmetricSystem:
         if self.dense:
             self.sum = IndexSum(rows * self.side + columns, self.side**2)
 
+    def solve(self, values: Tensor) -> Tensor:
+        """Return x, or NaN if the factorisation failed."""
+        invert, gradient = self.factorise(values)
+        return invert(-gradient)
+
     def factorise(self, values: Tensor) -> tuple[Callable[[Tensor], Tensor], Tensor]:
         """Return a function that applies H⁻¹ to a vector, and g. It gives NaN if the factorisation failed."""
         n = self.unknowns

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from quorum.cli import main
-from quorum.mapping import Hit, Map
+from quorum.mapping import Answer, Hit, Map, Query
 
 AWKWARD = "[red]$x^{:smile:$"
 
@@ -42,6 +42,16 @@ def test_run_passes_its_options_on_and_the_result_exports(cli, fake_sessions, ma
     assert (tmp_path / "c/d/map.ply").is_file()
 
 
+def test_run_takes_known_inputs(cli, fake_sessions, make_scene, tmp_path):
+    scene = make_scene(tmp_path / "scene")
+    assert (
+        cli("run", scene, "-o", "run", "--intrinsics", "60, 61,31.5,23.5", "--poses", scene / "groundtruth.txt")[0] == 0
+    )
+    assert (fake_sessions[0].options["camera"].fy, fake_sessions[0].config.inputs.poses.name) == (61, "groundtruth.txt")
+    status, _, err = cli("run", scene, "-o", "other", "--intrinsics", "60,61")
+    assert (status, "camera.intrinsics" in err) == (1, True)
+
+
 def test_the_progress_bar_shows_a_name_as_it_is(cli, make_scene, tmp_path, monkeypatch):
     monkeypatch.setenv("FORCE_COLOR", "1")
     monkeypatch.setenv("TERM", "xterm")
@@ -68,11 +78,12 @@ def test_a_mistake_gives_one_line_and_writes_nothing(cli, tmp_path, arguments):
 def test_query_prints_hits_as_a_table_or_as_json(cli, make_run, monkeypatch):
     make_run([0, 1]).save("run")
     assert cli("query", "run", "chair")[0] == 1  # no field
-    hit = Hit(7, AWKWARD, 0.75, (1, 2, 3), (4, 5, 6))
-    monkeypatch.setattr(Map, "query", lambda _, text, limit: [hit] if text == AWKWARD else [])
+    hit = Hit(7, AWKWARD, 0.75, (1, 2, 3), (4, 5, 6), "moving", 0.9, None)
+    monkeypatch.setattr(Map, "query", lambda _, text, limit: Answer([hit] * (text == AWKWARD), Query(text)))
     assert AWKWARD in cli("query", "run", AWKWARD)[1]
     assert json.loads(cli("query", "run", AWKWARD, "--json")[1]) == [hit.to_json()]
     assert json.loads(cli("query", "run", "piano", "--json")[1]) == []
+    assert 'like "piano"' in cli("query", "run", "piano", "--json")[2]
     assert "Nothing" in cli("query", "run", "piano")[1]
 
 

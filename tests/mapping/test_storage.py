@@ -48,8 +48,8 @@ def test_a_version_1_file_opens_whole():
 
 
 def test_a_newer_version_asks_for_an_upgrade(tmp_path):
-    with pytest.raises(QuorumError, match=r"version 2 .* upgrade"):
-        Map.load(rewritten(tmp_path, version="2"))
+    with pytest.raises(QuorumError, match=r"version 3 .* upgrade"):
+        Map.load(rewritten(tmp_path, version="3"))
 
 
 @pytest.mark.parametrize("length", [0, 5, 300, -1])

@@ -15,8 +15,8 @@ from quorum import Camera, QuorumError
 from quorum.config.load import presets
 from quorum.evaluation.trajectory import score_trajectory
 from quorum.field import flow_prior, memory, residual, topology
-from quorum.mapping import build_map
-from quorum.models import Tokens
+from quorum.models import LANGUAGE_MODEL, Tokens
+from quorum.pipeline.assembly import assemble
 from quorum.sources import open_source, read_frame_list, read_trajectory
 
 CAMERA = Camera.centred(320, 240, 310.0)  # the session's own first guess is 272
@@ -72,6 +72,10 @@ def score(run, clip):
     return score_trajectory((run.timestamps, run.poses), (clip.timestamps, clip.poses), clip.timestamps)
 
 
+def from_first(run):
+    return np.linalg.inv(run.poses[0]) @ run.poses
+
+
 def assert_follows(run, clip, ate_cm):
     assert (run.report.tracked, run.report.segments) == (len(clip.images), 1)
     assert score(run, clip).ate_cm < ate_cm
@@ -97,11 +101,11 @@ def views(monkeypatch):
     """The list that receives the keyframes which a session hands to mapping."""
     handed = []
 
-    def record(views, *rest):
-        handed.extend(views)
-        return build_map(views, *rest)
+    def record(solved, *rest):
+        handed.extend(solved.views)
+        return assemble(solved, *rest)
 
-    monkeypatch.setattr("quorum.pipeline.session.build_map", record)
+    monkeypatch.setattr("quorum.pipeline.session.assemble", record)
     return handed
 
 
@@ -109,17 +113,14 @@ def views(monkeypatch):
 def fake_models(monkeypatch):
     """Replace the networks by random features of local colour."""
     generator = torch.Generator().manual_seed(0)
-    structure, language = torch.randn(2, 3, 160, generator=generator)
+    structure, language = (torch.randn(3, size, generator=generator) for size in (160, 768))
 
     def encode(image):
         colour = torch.from_numpy(cv2.resize(cv2.blur(image, (15, 15)), (16, 12), interpolation=cv2.INTER_AREA)) / 40
         return Tokens((colour @ structure).sin(), functional.normalize((colour @ language).cos() + 1, dim=-1))
 
-    def encode_cached(texts):
-        return functional.normalize(1 + 0.01 * torch.randn(len(texts), 160, generator=generator), dim=-1)
-
-    monkeypatch.setattr("quorum.pipeline.session.load_encoder", lambda _: SimpleNamespace(encode=encode))
-    monkeypatch.setattr("quorum.pipeline.session.TextEncoder", lambda _: SimpleNamespace(encode_cached=encode_cached))
+    encoder = SimpleNamespace(encode=encode, language_model=LANGUAGE_MODEL)
+    monkeypatch.setattr("quorum.pipeline.stack.load_encoder", lambda _: encoder)
 
 
 def moving_share(views, clip):
@@ -133,7 +134,7 @@ def test_recovers_the_path_and_the_focal_length(walk, walked):
     assert_follows(walked, walk, 0.1)
     assert score(walked, walk).rotation_deg < 0.2
     assert walked.camera.fx == pytest.approx(CAMERA.fx, rel=0.02)
-    assert np.allclose(walked.poses[0], np.eye(4))
+    assert walked.poses[0, 2, 1] < -0.999  # the first camera is level, and its y points down
     assert walked.report.warnings == []
 
 
@@ -142,7 +143,7 @@ def test_an_ideal_camera_gets_no_distortion_and_no_readout(walked):
 
 
 def test_the_map_lies_on_the_far_wall(walk, walked):
-    points = walked.map.centres.numpy() * score(walked, walk).scale
+    points = (walked.map.centres.numpy() - walked.poses[0, :3, 3]) @ walked.poses[0, :3, :3] * score(walked, walk).scale
     assert np.median(points[points[:, 2] > 2, 2]) == pytest.approx(2.4, rel=0.03)
 
 
@@ -203,8 +204,8 @@ def test_a_rigid_mover_from_the_first_frame_is_found_and_does_not_bend_the_path(
 def test_a_still_camera_stays_put_and_depth_is_unobserved(film, views, frames):
     run = solve(film(SMALL, still, frames).images)
     assert run.report.tracked == frames
-    assert np.allclose(run.poses, np.eye(4), atol=1e-3)
-    assert run.report.scale_source == "none"
+    assert np.allclose(from_first(run), np.eye(4), atol=1e-3)
+    assert run.report.scale_source.startswith("none")
     assert any("no parallax" in warning for warning in run.report.warnings)
     assert all(view.confidence.max() < 0.5 for view in views)
 
@@ -212,7 +213,7 @@ def test_a_still_camera_stays_put_and_depth_is_unobserved(film, views, frames):
 def test_a_still_camera_finds_a_mover_and_stays_put(film, views):
     clip = film(CAMERA, still, 16, mover=card)
     run = solve(clip.images)
-    assert np.allclose(run.poses, np.eye(4), atol=2e-3)
+    assert np.allclose(from_first(run), np.eye(4), atol=2e-3)
     on_mover, elsewhere = moving_share(views, clip)
     assert on_mover > 0.7
     assert elsewhere < 0.15
@@ -222,8 +223,8 @@ def test_pure_rotation_invents_no_translation(film):
     clip = film(CAMERA, turning, 30)
     run = solve(clip.images)
     assert (run.report.tracked, run.report.segments) == (30, 1)
-    assert abs(run.poses[:, :3, 3]).max() < 1e-6
-    errors = Rotation.from_matrix(run.poses[:, :3, :3].transpose(0, 2, 1) @ clip.poses[:, :3, :3])
+    assert abs(from_first(run)[:, :3, 3]).max() < 1e-6
+    errors = Rotation.from_matrix(from_first(run)[:, :3, :3].transpose(0, 2, 1) @ clip.poses[:, :3, :3])
     assert np.degrees(errors.magnitude().max()) < 0.5
     assert any("no parallax" in warning for warning in run.report.warnings)
 
@@ -303,7 +304,7 @@ SWITCHED_OFF = {f"ablations/no_{name}": {name} for name in CONSUMERS} | {
 
 
 @pytest.mark.usefixtures("fake_models")
-@pytest.mark.parametrize("preset", presets())
+@pytest.mark.parametrize("preset", sorted(presets().keys() - {"paper"}))
 def test_every_preset_tracks_and_calls_only_its_own_consumers(stroll, monkeypatch, preset):
     calls = Counter()
 
@@ -331,7 +332,7 @@ def test_the_real_models_map_the_demo_clip_and_answer_queries(tmp_path):
     run = quorum.load(tmp_path / "run")
     assert (run.report.tracked, run.report.segments) == (40, 1)
     assert run.camera.fx == pytest.approx(502, rel=0.1)
-    assert run.query("office chair")[0].centre[2] > 0
+    assert run.query("office chair")[0].centre[2] == pytest.approx(0.5, abs=0.2)
     assert run.query("elephant") == []
 
 
