@@ -29,6 +29,7 @@ from quorum.sources.depth import DEPTH_LIST, TUM_UNITS
 from quorum.sources.tum import read_frame_list, read_trajectory
 
 SAME_MOMENT, MAX_GAP = 0.001, 0.2  # seconds
+HEADER = ("Sequence", "Keyframes scored", "With depth, %", "AbsRel", "Confident, %", "AbsRel there")
 
 
 def read(path: Path) -> Tensor:
@@ -78,4 +79,4 @@ if __name__ == "__main__":
     if not folders or len(folders) % 2:
         sys.exit(__doc__)
     rows = [score(sequence, quorum.load(run)) for sequence, run in zip(folders[::2], folders[1::2], strict=True)]
-    print_table(["Sequence", "Keyframes scored", "With depth, %", "AbsRel", "Confident, %", "AbsRel there"], rows)
+    print_table(HEADER, rows)

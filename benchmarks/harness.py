@@ -9,7 +9,6 @@ from concurrent.futures import ProcessPoolExecutor
 from dataclasses import asdict, dataclass
 from multiprocessing import get_context
 from pathlib import Path
-from unittest.mock import patch
 
 import cv2
 import numpy as np
@@ -18,6 +17,7 @@ from numpy.typing import NDArray
 
 import quorum
 from quorum.evaluation import score_trajectory
+from quorum.matching import PatchMatcher
 from quorum.models import Tokens, load_encoder
 from quorum.sources import open_source, read_trajectory
 
@@ -48,6 +48,7 @@ class SharedEncoder:
 
     def __init__(self) -> None:
         self.encoder, self.known, self.seconds = load_encoder("cpu"), {}, 0.0
+        self.language_model = self.encoder.language_model
 
     def encode(self, image: NDArray[np.uint8]) -> Tokens:
         start, key = time.process_time(), hashlib.sha256(image).digest()
@@ -64,8 +65,9 @@ def measure(sequence: Path, variants: Sequence[Variant]) -> list[Result]:
     encoder, results = SharedEncoder(), []
     for variant in variants:
         chosen = frames[slice(*variant.frames)]
-        with patch("quorum.pipeline.session.load_encoder", return_value=encoder):
-            session = quorum.Session(quorum.load_config(variant.config), "cpu")
+        config = quorum.load_config(variant.config)
+        stack = quorum.Stack(PatchMatcher(), encoder if config.field.enabled else None)
+        session = quorum.Session(config, "cpu", stack=stack)
         start = time.process_time() - encoder.seconds
         for frame in chosen:
             session.track(frame.image, frame.timestamp)
