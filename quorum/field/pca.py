@@ -38,15 +38,15 @@ class Moments:
     """Running first and second moments, which are all that PCA needs of its data."""
 
     def __init__(self, size: int, device: torch.device | str = "cpu") -> None:
-        self._count = 0
+        self._count = 0.0
         self._sum = torch.zeros(size, dtype=torch.float64, device=device)
         self._products = torch.zeros(size, size, dtype=torch.float64, device=device)
 
-    def add(self, vectors: Tensor) -> None:
-        """Take in float32 vectors (n, d)."""
-        self._count += len(vectors)
-        self._sum += vectors.sum(0)
-        self._products += vectors.T @ vectors
+    def add(self, vectors: Tensor, weight: float = 1.0) -> None:
+        """Take in float32 vectors (n, d), each counting `weight` times."""
+        self._count += weight * len(vectors)
+        self._sum.add_(vectors.sum(0), alpha=weight)
+        self._products.add_(vectors.T @ vectors, alpha=weight)
 
     def fit(self, dimensions: int) -> Basis:
         """Return the best basis of at most `dimensions` components for everything added so far."""

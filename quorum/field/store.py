@@ -8,6 +8,8 @@ from quorum.field.pca import AffineMap, Basis, Moments
 
 LANGUAGE_WEIGHT = 1.5  # pooled language tokens vary far less than structure tokens, and PCA keeps what varies
 REFIT_LOSS = 0.6  # avoidable squared error per token, summed over keyframes, that is worth a refit
+FIRST_NOVELTY = 0.1  # that error for a typical keyframe of a new place, which the first one is
+FAMILIAR = 0.005  # the weight in the basis of a keyframe with no such error
 REFIT_INTERVAL = 16  # the most keyframes whose full tokens are held
 
 
@@ -42,12 +44,14 @@ class Field:
         tokens = torch.cat([F.normalize(structure, dim=-1), LANGUAGE_WEIGHT * language], -1)
         if self._moments is None:
             self._moments, self._language_size = Moments(tokens.shape[-1], tokens.device), language.shape[-1]
-        self._moments.add(tokens.flatten(0, 1))
-        self._recent[frame] = tokens
+        self._recent[frame], novelty = tokens, FIRST_NOVELTY
         if self._bases:
             basis, codes = self._bases[-1], self._write(frame, tokens)
             lost = (tokens - basis.mean).square().sum(-1) - codes.square().sum(-1)
-            self._avoidable_loss += max(0.0, float(lost.mean()) - basis.lost)
+            novelty = max(0.0, float(lost.mean()) - basis.lost)
+            self._avoidable_loss += novelty
+        # Counted equally, an hour in one room would crowd a glance into the next out of the basis.
+        self._moments.add(tokens.flatten(0, 1), novelty + FAMILIAR)
         if not self._bases or self._avoidable_loss > REFIT_LOSS or len(self._recent) >= REFIT_INTERVAL:
             self._adopt(self._moments.fit(self.dimensions))
 
