@@ -6,7 +6,7 @@ import quorum
 
 CLIP = Path(__file__).with_name("office.mp4")
 OUTPUT = Path(__file__).resolve().parents[1] / "runs" / "demo"
-QUERIES = ("office chair", "bookcase", "computer monitor", "potted plant", "elephant")
+QUERIES = ("office chair", "bookcase", "computer monitor", "potted plant", "elephant", "what is moving")
 
 
 def main() -> None:
@@ -18,14 +18,10 @@ def main() -> None:
     for warning in report.warnings:
         print(f"Warning: {warning}")
 
-    print("\nPositions are x right, y down and z forward of the first camera.")
+    print(f"\nz is up. Scale: {run.map.scale}.")
     for text in QUERIES:
-        hits = run.query(text)
-        if hits:
-            x, y, z = hits[0].centre
-            print(f"{text:>16}: {len(hits)} found, the best at ({x:.2f}, {y:.2f}, {z:.2f}), score {hits[0].score:.2f}")
-        else:
-            print(f"{text:>16}: not in the map")
+        places = [f"{hit.label} at ({', '.join(f'{x:.1f}' for x in hit.centre)})" for hit in run.query(text)]
+        print(f"{text:>16}: {'; '.join(places) or 'not in the map'}")
     print(f"\nPicture: {OUTPUT / 'summary.png'}")
 
 
