@@ -18,6 +18,7 @@ from quorum.matching import CELL
 KEYFRAMES = 2  # on either side of a frame
 TRUSTED = 0.5
 CACHED = 32
+HOLE = 4  # cells
 
 
 class Expected(NamedTuple):
@@ -101,7 +102,10 @@ class Backdrop:
         trusted = visible & (confidence > TRUSTED) & (stability > TRUSTED)
         least = torch.full((count,), torch.inf)
         least.scatter_reduce_(0, cell, disparity.where(trusted, torch.inf).flatten(), "amin")
-        least = -_dilated(_dilated(-least.view(-1, height, width)).nan_to_num(neginf=0))
+        least = -_dilated(_dilated(-least.view(-1, height, width)))
+        for _ in range(HOLE):  # a gap in the map is no deeper than its rim, or the keyframes would have measured it
+            least = least.where(least.isfinite(), -_dilated(-least))
+        least = least.nan_to_num(posinf=0)
         mean = (total / mass).nan_to_num(float(grids[:, 0].median()))
         return Expected(fill(mean, 2 * mass.clamp(max=0.5)), least, (stable + 0.05) / (hits + 0.1))
 

@@ -7,8 +7,7 @@ from quorum.geometry.camera import pixel_grid
 from quorum.geometry.pose import transform
 from quorum.geometry.registration import register
 from quorum.motion.backdrop import roughness
-from quorum.motion.flow import Flows, squared_error, trace, weighted
-from quorum.motion.monocular import bounds, fit_disparity
+from quorum.motion.flow import Flows, bounds, fit_disparity, squared_error, trace, weighted
 
 MIN_SIGMA = 0.008  # cells; interpolation is this far off even in a flawless image
 POSE_SIGMA = 0.001  # of the static flow, for the errors of the lens, the shutter and the pose that grow with it

@@ -17,6 +17,8 @@ from quorum.motion.backdrop import Backdrop, Expected
 
 FRAMES_AT_ONCE = 8
 GATE = 2 / CELL  # cells between a match's return and its start
+BEHIND = 0.85  # a point may seem to have this share of the disparity of the map behind it
+NEAREST = 8.0  # in median disparities
 
 
 class Flows(NamedTuple):
@@ -29,7 +31,7 @@ class Flows(NamedTuple):
     visible: Tensor  # (frames, 2, h, w): whether the cell stays in the picture if it belongs to the map
     static: Tensor  # (frames, 2, 2, h, w): where it is then
     disparity: Tensor  # (frames, 2, h, w): and its disparity there
-    slope: Tensor  # the derivative of `static` in the cell's own disparity
+    slope: Tensor  # how `static` changes with the cell's own disparity
     position: Tensor  # (frames, 2, 2, h, w): where it was found
     information: Tensor  # (frames, 2, 3, h, w): 0 where it was not found or did not lead back
 
@@ -49,6 +51,26 @@ def squared_error(information: Tensor, residual: Tensor) -> Tensor:
 def trace(information: Tensor) -> Tensor:
     """Return the trace (..., h, w): 0 for no match, 1 for a clear straight edge, 2 for a corner."""
     return information[..., 0, :, :] + information[..., 2, :, :]
+
+
+def fit_disparity(residual: Tensor, slope: Tensor, information: Tensor, least: Tensor, most: Tensor) -> Tensor:
+    """Return the change of disparity (frames, h, w), within bounds, that best explains the residuals of n views.
+
+    `residual` and its `slope` in disparity are (frames, n, 2, h, w), and `information` is (frames, n, 3, h, w).
+    """
+    pull = weighted(information, slope)
+    return ((pull * residual).sum((1, 2)) / ((pull * slope).sum((1, 2)) + 1e-9)).clamp(least, most)
+
+
+def bounds(expected: Expected) -> tuple[Tensor, Tensor]:
+    """Return how far the expected disparity may fall and rise.
+
+    Motion along the epipolar line looks like depth. It shows when that depth is negative, behind the map or absurdly
+    near. Depth in front of the map proves nothing, as a mover may have paused there.
+    """
+    disparity = expected.disparity
+    level = disparity.flatten(1).median(1).values[:, None, None]
+    return (BEHIND * expected.farthest - disparity).clamp(max=0), (NEAREST * level - disparity).clamp(min=0)
 
 
 def follow(run: Sequence[int], backdrop: Backdrop, matcher: Matcher) -> Iterator[Flows]:
@@ -83,15 +105,22 @@ def _match(
     target = [order.index(other) for pair in others for other in pair]
     state = backdrop.state(order, expected.disparity)
     static = ba.reproject(state, source, target)
-    far = ba.reproject(replace(state, disparity=0 * state.disparity), source, target)
-    slope = (static - far)[:, :2] / expected.disparity[source, None].clamp(min=1e-9)
+
+    def secant(change: Tensor) -> tuple[Tensor, Tensor]:
+        moved = ba.reproject(replace(state, disparity=state.disparity + change), source, target)
+        return (moved - static)[:, :2].clamp(-1e3, 1e3) / change[source, None], moved
 
     sources, targets = ([held[order[slot]][1] for slot in side] for side in (source, target))
     matches = matcher.match(sources, targets, static[:, :2].to(sources[0].device), Reach.FAR)
+    slope, far = secant(-state.disparity.clamp(min=1e-9))
     real = torch.tensor([a != b for a, b in zip(source, target, strict=True)])[:, None, None]
     visible = real & inside(static, *backdrop.shape) & inside(far, *backdrop.shape)
-    information = matches.information.cpu() * visible[:, None]
-    planes = (visible, static[:, :2], static[:, 2], slope * visible[:, None], matches.position.cpu(), information)
+    position, information = matches.position.cpu(), matches.information.cpu() * visible[:, None]
+    # Flow is not linear in disparity, which matters for a mover that pauses far in front of the map.
+    pairs = (part.unflatten(0, (-1, 2)) for part in (position - static[:, :2], slope, information))
+    change = fit_disparity(*pairs, *bounds(expected))
+    slope, _ = secant(change.where(change > 0.1 * state.disparity, -state.disparity.clamp(min=1e-9)))
+    planes = (visible, static[:, :2], static[:, 2], slope * visible[:, None], position, information)
     images = {frame: image for frame, (image, _) in held.items()}
     return Flows(frames, others, images, expected, *(part.unflatten(0, (-1, 2)) for part in planes))
 

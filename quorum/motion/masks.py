@@ -8,9 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from quorum.geometry.camera import pixel_grid
 from quorum.motion.probes import Probes
-from quorum.motion.superpixels import TILE, Array, resized
+from quorum.motion.superpixels import TILE, Array, pixels, resized
 
 SPECK = 3  # pixels across
 
@@ -22,11 +21,7 @@ def draw_masks(probes: Probes, activity: Mapping[int, Array], frames: int) -> It
     takes the outline of the nearer one, shifted by its flow, and an activity between theirs.
     """
     size = TILE * probes.shape[0], TILE * probes.shape[1]
-    pixels, blank, read = (
-        pixel_grid(*size).numpy(),
-        torch.zeros(size, dtype=torch.uint8),
-        lru_cache(2)(probes.__getitem__),
-    )
+    blank, read = torch.zeros(size, dtype=torch.uint8), lru_cache(2)(probes.__getitem__)
     steps = {
         frame: (index, min(index + 1, run[-1]))
         for run in (probes.runs if activity else ())
@@ -57,7 +52,7 @@ def draw_masks(probes: Probes, activity: Mapping[int, Array], frames: int) -> It
             )
             mask = cv2.remap(
                 mask,
-                pixels - resized(sums[..., :2] / sums[..., 2:] * np.float32(TILE * part), size),
+                pixels(size) - resized(sums[..., :2] / sums[..., 2:] * np.float32(TILE * part), size),
                 None,
                 cv2.INTER_NEAREST,
                 None,

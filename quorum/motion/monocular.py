@@ -5,12 +5,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from quorum.motion.backdrop import Expected
-from quorum.motion.flow import Flows, squared_error, trace, weighted
+from quorum.motion.flow import Flows, bounds, fit_disparity, squared_error, trace, weighted
 
 THRESHOLD = 2.8  # τ: χ² with three degrees of freedom exceeds its square one time in twenty
-BEHIND = 0.8  # a point may seem to have this share of the disparity of the map behind it
-NEAREST = 8.0  # in median disparities
+UNWARPED = 0.01
 PLAIN = 0.125  # cells: the residual that counts as motion when uncertainty is ignored
 
 
@@ -25,26 +23,6 @@ class Residuals(NamedTuple):
     precision: Tensor  # of that, relative to its value
 
 
-def fit_disparity(residual: Tensor, slope: Tensor, information: Tensor, least: Tensor, most: Tensor) -> Tensor:
-    """Return the change of disparity (frames, h, w), within bounds, that best explains the residuals of n views.
-
-    `residual` and its `slope` in disparity are (frames, n, 2, h, w), and `information` is (frames, n, 3, h, w).
-    """
-    pull = weighted(information, slope)
-    return ((pull * residual).sum((1, 2)) / ((pull * slope).sum((1, 2)) + 1e-9)).clamp(least, most)
-
-
-def bounds(expected: Expected) -> tuple[Tensor, Tensor]:
-    """Return how far the expected disparity may fall and rise.
-
-    Motion along the epipolar line looks like depth. It shows when that depth is negative, behind the map or absurdly
-    near. Depth in front of the map proves nothing, as a mover may have paused there.
-    """
-    disparity = expected.disparity
-    level = disparity.flatten(1).median(1).values[:, None, None]
-    return (BEHIND * expected.farthest - disparity).clamp(max=0), (NEAREST * level - disparity).clamp(min=0)
-
-
 def monocular_residuals(flows: Flows, sigma: Tensor) -> Residuals:
     """Test cells against n views: χ² with 2n - 1 degrees of freedom, as disparity is fitted.
 
@@ -53,6 +31,9 @@ def monocular_residuals(flows: Flows, sigma: Tensor) -> Residuals:
     residual, slope, information = flows.position - flows.static, flows.slope, flows.information
     precision = information / sigma[:, :, None].square()
     change = fit_disparity(residual, slope, precision, *bounds(flows.expected))
+    # Patches were warped for the map's depth, and match less well the further the true depth is from it.
+    parallax = (slope * change[:, None, None]).square().sum(2, keepdim=True)
+    precision = information / (sigma[:, :, None].square() + UNWARPED**2 * parallax)
     found = trace(information) > 0
     left = (residual - slope * change[:, None, None]) * found[:, :, None]
     disparity = flows.expected.disparity + change

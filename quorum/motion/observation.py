@@ -2,73 +2,97 @@
 
 import json
 from collections import defaultdict
+from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from scipy.ndimage import uniform_filter1d
+from scipy.special import expit
 
 from quorum.mapping.objects import Observation
 from quorum.motion.monocular import THRESHOLD
+from quorum.motion.probes import INSTABILITY, Probe, Probes
 from quorum.motion.superpixels import Array
 
 CALIBRATION = Path(__file__).with_name("calibration.json")
 WINDOW = 5  # probes; over longer, a thing that turns or swings has no one direction
 FEW = 6.0  # cells' worth of standing still that every window starts with
+CHANCE = 0.3  # the φ that a still thing can reach through blur, gloss or repeated texture
+ACTIVE, SHARPNESS = (
+    0.5,
+    14.0,
+)  # the share of a mover's cells from which it is moving at that time, and log odds per unit
+# Log odds of having moved, per unit of each of `cues`.
+WEIGHTS = {"bias": -17.0, "extent": 1.2, "score": 1.0, "confidence": 4.0, "instability": 3.0, "prior": 6.0}
 
 
 class Looks(NamedTuple):
     """The probes in which a thing was measured, and what each showed."""
 
     index: Array
+    seconds: Array
     cells: Array  # how many had a say
     share: Array  # φ: of those, beyond the threshold
     coherence: Array  # γ: the length of their mean direction
     distance: Array  # the 75th percentile
-    extra: Array
+    confirmed: Array  # the share of its superpixels' votes that are for moving
+    instability: Array  # by the keyframes' consensus
 
     def windowed(self, values: Array) -> Array:
         """Return the mean of one value for each look over a short window around it."""
         sums = uniform_filter1d(np.stack([self.cells * values, self.cells]), WINDOW, mode="constant")
         return sums[0] / (sums[1] + FEW / WINDOW)
 
+    @classmethod
+    def of(cls, rows: Iterable[Array]) -> "Looks":
+        """Return the looks of some rows in the order of time, keeping the fullest of those that share a probe."""
+        table = np.array(sorted(rows, key=lambda row: (row[0], -row[2])))
+        indices, first = np.unique(table[:, 0].astype(np.intp), return_index=True)
+        return cls(indices, *table[first, 1:].T)
 
-class Watch:
-    """Collects the looks at many things."""
+    def joined(self, other: "Looks") -> "Looks":
+        """Return the looks at two things that are one."""
+        return Looks.of([*np.stack(self, 1), *np.stack(other, 1)])
 
-    def __init__(self) -> None:
-        self._rows: dict[int, list[Array]] = defaultdict(list)
 
-    def add(self, index: int, owner: Array, distance: Array, say: Array, direction: Array, extra: Array) -> None:
-        """Take in cells of one probe. `owner` numbers the thing of each from 1."""
-        chosen = np.nonzero((owner > 0) & (distance > 0))
-        distance, direction = distance[chosen].astype(np.float32), direction[chosen].astype(np.float32)
+def watch(probes: Probes, owners: Iterable[tuple[int, Probe, Array]]) -> dict[int, Looks]:
+    """Return the looks at each thing, given probes with their index and the thing, from 1, of each of their cells."""
+    rows = defaultdict(list)
+    for index, probe, owner in owners:
+        chosen = np.nonzero((owner > 0) & (probe["distance"] > 0))
+        distance, direction, say = (probe[name][chosen].astype(np.float32) for name in ("distance", "direction", "say"))
         numbers, slot, counts = np.unique(owner[chosen], return_inverse=True, return_counts=True)
-        beyond = distance > THRESHOLD
-        weight = np.maximum(say[chosen].astype(np.float32), beyond) + 1e-3
-        cells, moved, *heading = (np.bincount(slot, weight * part) for part in (1, beyond, *direction.T))
+        beyond, node = distance > THRESHOLD, probes.on_cells(probe)[chosen]
+        weight = np.maximum(say, beyond) + 1e-3
+        parts = 1, beyond, probe["carried"][node, INSTABILITY], *direction.T
+        cells, moved, unstable, *heading = (np.bincount(slot, weight * part) for part in parts)
+        ayes, noes = (np.bincount(slot, votes[node]) for votes in probe["votes"])
         quartile = distance[np.lexsort((distance, slot))][np.cumsum(counts) - 1 - counts // 4]
-        rows = np.stack(
-            [
-                0 * cells + index,
-                cells,
-                moved / cells,
-                np.linalg.norm(heading, axis=0) / cells,
-                quartile,
-                *(np.bincount(slot, part) for part in extra[chosen].T),
-            ],
-            1,
-        )
-        for number, row in zip(numbers.tolist(), rows, strict=True):
-            self._rows[number].append(row)
+        columns = index, probes.durations[index], cells, moved / cells, np.linalg.norm(heading, axis=0) / cells
+        table = np.stack(np.broadcast_arrays(*columns, quartile, ayes / (ayes + noes + 1e-6), unstable / cells), 1)
+        for number, row in zip(numbers.tolist(), table, strict=True):
+            rows[number].append(row)
+    return {number: Looks.of(table) for number, table in rows.items()}
 
-    def looks(self, number: int) -> Looks | None:
-        """Return the looks at one thing in the order of time, or None if it was never measured."""
-        if number not in self._rows:
-            return None
-        rows = np.array(sorted(self._rows[number], key=lambda row: row[0]))
-        return Looks(rows[:, 0].astype(np.intp), *rows.T[1:5], rows[:, 5:])
+
+def cues(looks: Looks, movability: float) -> dict[str, float]:
+    """Return what speaks for a thing having moved: how much of it did for how long, how clearly, and what it is."""
+    excess = looks.cells * (looks.windowed(looks.share) - CHANCE).clip(0) + 1e-3
+    return {
+        "bias": 1.0,
+        "extent": float(np.log1p(excess.sum())),
+        "score": float(np.log(np.clip(looks.windowed(looks.distance).max(), 1, 30))),
+        "confidence": float(looks.windowed(looks.share * looks.coherence).max()),
+        "instability": float(np.average(looks.instability, weights=excess)),
+        "prior": movability,
+    }
+
+
+def evidence(looks: Looks, movability: float) -> float:
+    """Return the log odds, before calibration, that a thing moved."""
+    return sum(WEIGHTS[name] * value for name, value in cues(looks, movability).items())
 
 
 @cache
@@ -77,19 +101,24 @@ def _calibration() -> tuple[list[float], list[float]]:
     return table["evidence"], table["probability"]
 
 
-def probability(evidence: float) -> float:
-    """Return the calibrated probability that a thing moved."""
-    return float(np.interp(evidence, *_calibration()))
+def probability(odds: float) -> float:
+    """Return the calibrated probability that a thing with this evidence moved."""
+    return float(np.interp(odds, *_calibration()))
 
 
-def observation(looks: Looks | None, durations: Array, evidence: float) -> Observation:
-    """Return o and κ of the window in which κ is highest, with the calibrated probability of some evidence."""
-    if looks is None:
-        return Observation()
-    confidence = looks.windowed(looks.share * looks.coherence)
+def observation(looks: Looks, movability: float) -> Observation:
+    """Return o and κ of the window in which κ is highest, and the probability that the thing moved."""
+    confidence, moved = looks.windowed(looks.share * looks.coherence), probability(evidence(looks, movability))
     best = int(confidence.argmax())
-    moved = probability(evidence)
     score = float(looks.windowed(looks.distance)[best])
-    return Observation(
-        moved >= 0.5, score, float(confidence[best].clip(0, 1)), moved, float(durations[looks.index].sum())
-    )
+    return Observation(moved >= 0.5, score, float(confidence[best].clip(0, 1)), moved, float(looks.seconds.sum()))
+
+
+def activity(looks: Looks, count: int) -> Array:
+    """Return the probability that a mover is moving in each of `count` probes.
+
+    A blank or slow one never shows much, so each is held to a share of what it shows at its clearest.
+    """
+    level = (looks.share + looks.confirmed) / 2
+    clearest = max(float(looks.windowed(level).max()), CHANCE)
+    return np.interp(np.arange(count), looks.index, expit(SHARPNESS * (level / clearest - ACTIVE))).astype(np.float32)

@@ -1,7 +1,7 @@
 """Where a mover is. Depth triangulated on it is wrong while it moves, so other cues are joined along its track."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import cv2
@@ -18,6 +18,7 @@ from quorum.motion.superpixels import TILE, Array
 # Deviations of the log of its distance, by cue.
 SENSED, ON_FLOOR, PAUSED, RESTING, AFLOAT = 0.02, 0.06, 0.05, 0.25, 0.7
 STEP, GAP = 0.04, 0.3  # between neighbouring probes, given the change of size, and across a time out of sight
+STILL = 0.1  # the activity under which it can be triangulated
 STRAYS = 0.25  # pieces of an outline with less than this share of the largest are ignored
 THICKNESS = 0.7  # of the lesser of its width and height: its far side is never seen
 STEEP = 0.85  # the sine of the camera's pitch from which a mover is no longer taken for an upright sheet
@@ -58,10 +59,10 @@ def outline(probe: Probe, number: int) -> Array:
     return np.take(areas > STRAYS * areas.max(), pieces)
 
 
-def place(
-    probes: Probes, footage: Footage, ground: Ground | None, activity: Mapping[int, Array], mapped: Collection[int]
-) -> dict[int, Course]:
-    """Return the course of each track that has an `activity` per probe. Those `mapped` are in the map's own depth."""
+def glimpse_all(
+    probes: Probes, footage: Footage, ground: Ground | None, activity: Mapping[int, Array]
+) -> dict[int, list[Glimpse]]:
+    """Return the glimpses of each track that has an `activity` per probe."""
     rows, columns = probes.shape
     rays = footage.camera.resized(TILE * columns, TILE * rows).rays().numpy()
     glimpses = defaultdict(list)
@@ -69,9 +70,9 @@ def place(
         probe, pose = probes[index], footage.poses[frame].numpy()
         for number in sorted(activity.keys() & set(np.unique(probe["track"]).tolist())):
             if (mask := outline(probe, number)).any():
-                still = activity[number][index] < 0.2 or number in mapped
+                still = activity[number][index] < STILL
                 glimpses[number].append(_glimpse(index, probe, number, mask, rays, pose, ground, still))
-    return {number: _course(seen, probes, footage) for number, seen in glimpses.items()}
+    return glimpses
 
 
 def _glimpse(
@@ -137,7 +138,8 @@ def distances(glimpses: list[Glimpse]) -> Array:
     return np.exp(logs)
 
 
-def _course(glimpses: list[Glimpse], probes: Probes, footage: Footage) -> Course:
+def plot_course(glimpses: list[Glimpse], probes: Probes, footage: Footage) -> Course:
+    """Return the boxes of a mover's glimpses, which are in the order of time."""
     origins = np.stack([footage.poses[probes.frames[glimpse.index]][:3, 3].numpy() for glimpse in glimpses])
     axes = np.stack([glimpse.axes for glimpse in glimpses])
     low, high = distances(glimpses)[:, None] * np.stack([glimpse.bounds for glimpse in glimpses], 1)

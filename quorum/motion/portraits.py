@@ -30,8 +30,11 @@ def portray(
     footage: Footage,
     field: Field | None,
     encoder: Encoder | None,
-) -> MapObject | None:
-    """Return the object of a track, with nothing observed yet, or None if no model has seen it."""
+) -> tuple[MapObject, float] | None:
+    """Return the object of a track, with nothing observed yet, or None if no model has seen it.
+
+    Also return the prior that the track moves, which allows that it may be a patch of wall or floor.
+    """
     # A stray outline is far larger than its neighbours in time, and must not pass for the best view.
     areas = np.array([glimpse.area for glimpse in course.glimpses])
     typical = np.minimum(areas, np.minimum(np.r_[areas[1:], areas[-1]], np.r_[areas[0], areas[:-1]]))
@@ -51,7 +54,7 @@ def portray(
         means = [_pooled(grid, mask(slot, grid.shape)) for slot, grid in codes.items()]
         parts.append(world.decoder(torch.stack(means).mean(0)))
     if isinstance(encoder, Describer):
-        size, spaced = (footage.camera.height, footage.camera.width), order[: 3 * CROPS : 3]
+        size, spaced = (footage.camera.height, footage.camera.width), order[: 3 * min(CROPS, 1 + len(order) // 30) : 3]
         parts.append(embed_crops(encoder, [(footage.images[frames[n]], mask(n, size) > 0) for n in spaced]).mean(0))
     elif encoder is not None and not parts:
         language = encoder.encode(footage.images[frames[order[0]]]).language.cpu()
@@ -66,7 +69,7 @@ def portray(
         view = BestView(views[frames[keyed[0]]], course.glimpses[keyed[0]].region)
     else:
         view = _nearest_view(world, frames[best], course.boxes[best])
-    return MapObject(0, label, course.boxes[best], feature, view, movability, track=course.waypoints(probes))
+    return MapObject(0, label, course.boxes[best], feature, view, movability), identify(feature, str(world.encoder))[1]
 
 
 def _pooled(grid: Tensor, mask: Tensor) -> Tensor:

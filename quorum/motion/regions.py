@@ -5,11 +5,13 @@ from collections.abc import Mapping
 import cv2
 import numpy as np
 import torch
+from torch.nn import functional
 
 from quorum.field.store import Field
 from quorum.geometry.view import DepthView
+from quorum.mapping import naming
 from quorum.motion.lattice import OFFSETS, carry, cut, link, neighbours, smooth
-from quorum.motion.probes import CHANNELS, Probe, Probes
+from quorum.motion.probes import CHANNELS, INSTABILITY, MOVABILITY, TOKEN, TRUST, Probe, Probes
 from quorum.motion.superpixels import Array
 
 COUPLING = 3.0
@@ -47,7 +49,7 @@ def find_moving(probes: Probes, views: Mapping[int, DepthView], field: Field | N
             else:
                 later = _onward(probe, 1, later)
                 probe["carried"] += later
-                probe["carried"] /= probe["carried"][:, :1].clip(1)
+                probe["carried"] /= probe["carried"][:, [TRUST]].clip(1)
             _judge(probes.shape, probe, before, after)
             probes[index] = probe
             after, probe = probe, before
@@ -79,17 +81,20 @@ def at_centres(grid: Array, shape: tuple[int, int], centres: Array) -> Array:
 
 def _read(shape: tuple[int, int], probe: Probe, view: DepthView, field: Field | None) -> Array:
     carried = np.zeros_like(probe["carried"])
-    carried[:, 0] = 1
-    carried[:, 1] = (1.5 - 2 * at_centres(view.stability.float().numpy(), shape, probe["centre"])).clip(0, 1)
+    carried[:, TRUST] = 1
+    carried[:, INSTABILITY] = (1.5 - 2 * at_centres(view.stability.float().numpy(), shape, probe["centre"])).clip(0, 1)
     if field is not None and view.frame in field:
-        codes = torch.nn.functional.normalize(field.codes(view.frame)[..., :CHANNELS], dim=-1).cpu().numpy()
-        carried[:, 2 : 2 + codes.shape[2]] = at_centres(codes, shape, probe["centre"])
+        codes = field.codes(view.frame)
+        odds = naming.category_odds(functional.normalize(field.decoder()(codes), dim=-1), field.language_model).cpu()
+        tokens = functional.normalize(codes[..., :CHANNELS], dim=-1).cpu()
+        planes = at_centres(torch.cat([odds @ naming.MOVABILITY[:, None], tokens], -1).numpy(), shape, probe["centre"])
+        carried[:, MOVABILITY : MOVABILITY + planes.shape[1]] = planes
     return carried
 
 
 def _judge(shape: tuple[int, int], probe: Probe, before: Probe, after: Probe) -> None:
     other, exists = neighbours(shape)
-    tokens = probe["carried"][:, 2:]
+    tokens = probe["carried"][:, TOKEN]
     length = np.sqrt(np.einsum("nc,nc->n", tokens, tokens))
     known = length[other] * length
     cosine = np.einsum("knc,nc->kn", tokens[other], tokens) / (known + 1e-6)
@@ -104,7 +109,7 @@ def _judge(shape: tuple[int, int], probe: Probe, before: Probe, after: Probe) ->
     votes = probe["votes"].T.copy()
     for side, target in enumerate((before, after)):
         votes += NEIGHBOUR * carry(probe["link"][side], probe["strength"][side], target["votes"].T)
-    unstable = probe["carried"][:, 1]
+    unstable = probe["carried"][:, INSTABILITY]
     ayes = votes[:, 0] * (EAGER + UNSTABLE * unstable) + HEARSAY * unstable
     noes = votes[:, 1] * (1 - 0.5 * unstable) + PRIOR
     size = probe["area"].clip(0.05, 1)

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import expit
 
 from quorum.motion.lattice import cut
-from quorum.motion.probes import Probe, Probes
+from quorum.motion.probes import INSTABILITY, TOKEN, Probe, Probes
 from quorum.motion.superpixels import Array
 from quorum.motion.tracks import Track, colour_bins, histogram
 
@@ -16,7 +16,7 @@ CARRIED = 0.5  # of having belonged to the mover in the last probe
 UNSTABLE = 1.0
 PRIOR = 0.05
 BENEFIT = 0.5
-COLOUR, TOKEN = 0.7, 5.0  # log odds per unit of the colour's log odds, and per unit of cosine above AKIN
+COLOUR, KIND = 0.7, 5.0  # log odds per unit of the colour's log odds, and per unit of cosine above AKIN
 AKIN = 0.45
 REMNANT = 0.3  # of its area when last seen to move; what is less has stayed behind on something else
 
@@ -64,19 +64,19 @@ def _label(
     bins = colour_bins(probe["colour"])
     surroundings = histogram(bins, free * probe["area"])
     surroundings = surroundings[bins] / (surroundings.sum() + 1e-6)
-    tokens = probe["carried"][:, 2:]
+    tokens = probe["carried"][:, TOKEN]
     length = np.linalg.norm(tokens, axis=1)
     look = np.zeros_like(support)
     for slot, number in enumerate(numbers[1:]):
         track = tracks[number - 1]
         odds = COLOUR * np.log((track.colours[bins] / track.colours.sum() + 1e-3) / (surroundings + 1e-3))
-        odds += TOKEN * track.known * (tokens @ track.token / (np.linalg.norm(track.token) + 1e-9) - AKIN * length)
+        odds += KIND * track.known * (tokens @ track.token / (np.linalg.norm(track.token) + 1e-9) - AKIN * length)
         look[:, slot] = expit(odds + BENEFIT)
 
     # Standing still speaks against belonging to a mover only while that mover moves.
     active = (ayes @ support) / ((ayes + noes) @ support + 1e-6)
     alibi = noes * (support @ (3 * active - 0.5).clip(0, 1))
-    unstable = probe["carried"][:, 1:2]
+    unstable = probe["carried"][:, [INSTABILITY]]
     claims = seeded[:, 1:] * SEED + CARRIED * carried[:, 1:]
     totals = seeded[:, 1:] * ayes[:, None] + claims * look * (1 + UNSTABLE * unstable)
     against = CARRIED * free * carried[:, 0] * (1 - 0.9 * unstable[:, 0]) + (claims * (1 - look)).sum(1) + alibi + PRIOR

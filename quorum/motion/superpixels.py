@@ -7,12 +7,14 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from quorum.geometry.camera import pixel_grid
+
 Array = NDArray[Any]
 
 TILE = 8  # pixels of a mask, which has half the working size
 COMPACTNESS = 14.0  # the difference of colour that is worth one tile of distance
 STEPS = 2
-LIGHTNESS = 0.5  # OpenCV stretches L to 255, and shading varies more than hue
+SHADES = np.array([0.5, 1, 1], np.float32)  # OpenCV stretches L to 255, and shading varies more than hue
 
 
 def lattice_shape(height: int, width: int) -> tuple[int, int]:
@@ -23,6 +25,12 @@ def lattice_shape(height: int, width: int) -> tuple[int, int]:
 def resized(grid: Array, shape: tuple[int, ...], interpolation: int = cv2.INTER_LINEAR) -> Array:
     """Return a grid (h, w) or (h, w, c) at another size."""
     return cv2.resize(grid, (shape[1], shape[0]), interpolation=interpolation)
+
+
+@cache
+def pixels(size: tuple[int, int]) -> Array:
+    """Return the x and y (h, w, 2) of every pixel. The array is shared."""
+    return pixel_grid(*size).numpy()
 
 
 def carve(lab: Array) -> tuple[Array, Array]:
@@ -36,7 +44,7 @@ def carve(lab: Array) -> tuple[Array, Array]:
         count = np.bincount(labels, minlength=len(colours))[:, None]
         totals = np.stack([np.bincount(labels, channel, len(colours)) for channel in channels], 1)
         colours = np.float32((totals + 0.01 * colours) / (count + 0.01))
-    return _assign(lab, colours.reshape(rows, columns, 3)), colours * np.float32([LIGHTNESS, 1, 1])
+    return _assign(lab, colours.reshape(rows, columns, 3)), colours * SHADES
 
 
 def _assign(lab: Array, colours: Array) -> Array:
@@ -48,7 +56,7 @@ def _assign(lab: Array, colours: Array) -> Array:
     best = None
     for top, left, labels, distance in _candidates(height, width, side):
         difference = cv2.absdiff(lab, spread[top : top + height, left : left + width])
-        cost = cv2.add(cv2.transform(difference, np.float32([[LIGHTNESS, 1, 1]])), distance)
+        cost = cv2.add(cv2.transform(difference, SHADES[None]), distance)
         if best is None:
             best, result = cost, labels.copy()
         else:

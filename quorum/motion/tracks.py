@@ -6,13 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.ndimage import gaussian_filter
 
-from quorum.motion.probes import CHANNELS, Probes
+from quorum.motion.probes import CHANNELS, INSTABILITY, TOKEN, Probes
 from quorum.motion.superpixels import Array
 from quorum.motion.tubes import Tube
 
 BINS = 8, 14, 14  # of lightness, a and b
 BIN_WIDTH = np.float32([16, 7, 7])
 LEAST_VOTES = 4.0  # in tiles that surely move, summed over a tube's probes
+BLANK = 0.02  # the vote of a superpixel that shows nothing, so that its colour counts a little
 ALIKE = 0.74
 DOUBT = 0.45  # the most by which the likeness of tokens may fall short of that of colours
 RIVALS = 8
@@ -34,6 +35,11 @@ def histogram(bins: Array, weights: Array) -> Array:
     """Return the smoothed, flat histogram of colours."""
     counts = np.bincount(bins, weights, int(np.prod(BINS))).reshape(BINS)
     return gaussian_filter(counts, 0.6, mode="nearest", radius=1).ravel()
+
+
+def likeness(a: Array, b: Array) -> float:
+    """Return the Bhattacharyya coefficient of two histograms, in [0, 1]."""
+    return float(_unit(np.sqrt(a)) @ _unit(np.sqrt(b)))
 
 
 @dataclass
@@ -61,23 +67,29 @@ class Track:
         return Track(nodes, spans, self.colours + other.colours, self.token + other.token, self.votes + other.votes)
 
 
-def describe(tubes: Iterable[Tube], probes: Probes) -> list[Track]:
-    """Return a track for each tube that has enough evidence."""
+def describe(tubes: Iterable[Tube], probes: Probes, least: float = LEAST_VOTES) -> list[Track]:
+    """Return a track for each tube that has at `least` some votes."""
     tracks = []
     for tube in tubes:
-        if sum(map(len, tube.nodes.values())) < LEAST_VOTES:
+        if tube.size < least:
             continue
         spans, rows = {}, []
         for index, nodes in tube.nodes.items():
             probe = probes[index]
-            votes, centres = probe["votes"][:, nodes] * probe["area"][nodes], probe["centre"][nodes]
+            votes, centres = (probe["votes"][:, nodes] + BLANK) * probe["area"][nodes], probe["centre"][nodes]
             spans[index] = np.r_[votes[0].sum(), centres.min(0) - 0.5, centres.max(0) + 0.5]
             rows.append((*votes, colour_bins(probe["colour"][nodes]), probe["carried"][nodes]))
         ayes, noes, bins, carried = map(np.concatenate, zip(*rows, strict=True))
-        if ayes.sum() >= LEAST_VOTES:
+        if ayes.sum() >= least:
             total = ayes @ carried
             tracks.append(
-                Track(tube.nodes, spans, histogram(bins, ayes), total[2:], np.r_[ayes.sum(), noes.sum(), total[1]])
+                Track(
+                    tube.nodes,
+                    spans,
+                    histogram(bins, ayes),
+                    total[TOKEN],
+                    np.r_[ayes.sum(), noes.sum(), total[INSTABILITY]],
+                )
             )
     return tracks
 
@@ -95,10 +107,8 @@ def reunite(tracks: Iterable[Track]) -> list[Track]:
             token = tokens[: len(kept)] @ _unit(track.token)
             # Tokens carried far from a keyframe are too faint to speak against a likeness of colour.
             known = track.known * trust[: len(kept)]
-            likeness = colour + known * (np.maximum(token, colour - DOUBT) - colour) / 2
-            scores = {
-                slot: likeness[slot] + _nearness(kept[slot], track, parts) for slot in np.argsort(-likeness)[:RIVALS]
-            }
+            alike = colour + known * (np.maximum(token, colour - DOUBT) - colour) / 2
+            scores = {slot: alike[slot] + _nearness(kept[slot], track, parts) for slot in np.argsort(-alike)[:RIVALS]}
             slot = max(scores, key=scores.__getitem__, default=0)
             if scores and scores[slot] > ALIKE:
                 kept[slot] = kept[slot].joined(track)

@@ -1,17 +1,20 @@
 """Moving superpixels into tubes: pieces of one mover that hang together in the picture and through time."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
+import cv2
 import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from quorum.motion.lattice import neighbours
-from quorum.motion.probes import Probe, Probes
+from quorum.motion.probes import MOVABILITY, TRUST, Probe, Probes
 from quorum.motion.superpixels import Array
 
 MOVING = 0.5
+SHADE = 6.0
+MOVABLE = 0.55
 WINDOW = 128  # probes clustered at once
 SLIP = 0.12  # tiles: the difference of flow that halves the affinity of neighbours
 SHEAR = 0.3  # and the share of their own flow that is allowed on top
@@ -26,24 +29,49 @@ class Tube:
 
     nodes: dict[int, Array]  # by probe index
 
+    @property
+    def size(self) -> int:
+        """How many superpixels it has."""
+        return sum(map(len, self.nodes.values()))
 
-def find_tubes(probes: Probes) -> Iterator[Tube]:
+
+# Which superpixels of a probe take part, and how alike each is to its neighbours, (offsets, n) in [0, 1].
+Criterion = Callable[[Probe, tuple[int, int]], tuple[Array, Array]]
+
+
+def by_motion(probe: Probe, shape: tuple[int, int]) -> tuple[Array, Array]:
+    """Choose what moves, and join what moves together."""
+    other, flow, speed = neighbours(shape)[0], probe["static"] + probe["own"], np.linalg.norm(probe["own"], axis=1)
+    slip = np.linalg.norm(flow[other] - flow, axis=2) / (SLIP + SHEAR * np.minimum(speed[other], speed))
+    return probe["moving"] > MOVING, np.sqrt(probe["kinship"]) / (1 + slip**2)
+
+
+def by_kind(probe: Probe, shape: tuple[int, int], tracked: Array) -> tuple[Array, Array]:
+    """Choose what could move and is clear of what is `tracked`, and join what is alike in the field and in colour."""
+    taken = cv2.dilate(tracked.astype(np.uint8).reshape(shape), np.ones((3, 3), np.uint8)).ravel() > 0
+    movable = probe["carried"][:, MOVABILITY] > MOVABLE * probe["carried"][:, TRUST] + 0.02
+    unlike = probe["colour"][neighbours(shape)[0]] - probe["colour"]
+    return movable & ~taken, probe["kinship"] / (1 + np.einsum("knc,knc->kn", unlike, unlike) / SHADE**2)
+
+
+def find_tubes(probes: Probes, criterion: Criterion) -> Iterator[Tube]:
     """Yield the tubes of all runs."""
     for run in probes.runs:
         for start in range(run.start, run.stop, WINDOW):
-            yield from _window(probes, range(start, min(start + WINDOW, run.stop)))
+            yield from _window(probes, range(start, min(start + WINDOW, run.stop)), criterion)
 
 
-def _window(probes: Probes, window: Sequence[int]) -> Iterator[Tube]:
+def _window(probes: Probes, window: Sequence[int], criterion: Criterion) -> Iterator[Tube]:
     edges, owners, nodes, count = [], [], [], 0
     earlier = np.full(probes.shape[0] * probes.shape[1], -1)
     for index in window:
         probe = probes[index]
-        chosen = np.flatnonzero((probe["moving"] > MOVING) & (probe["area"] > 0))
+        eligible, affinity = criterion(probe, probes.shape)
+        chosen = np.flatnonzero(eligible & (probe["area"] > 0))
         number = np.full_like(earlier, -1)
         number[chosen] = count + np.arange(len(chosen))
         if len(chosen):
-            edges += _edges(probes.shape, probe, chosen, number, earlier)
+            edges += _edges(probes.shape, probe, affinity, chosen, number, earlier)
         owners.append(np.full(len(chosen), index))
         nodes.append(chosen)
         earlier, count = number, count + len(chosen)
@@ -58,15 +86,13 @@ def _window(probes: Probes, window: Sequence[int]) -> Iterator[Tube]:
 
 
 def _edges(
-    shape: tuple[int, int], probe: Probe, chosen: Array, number: Array, earlier: Array
+    shape: tuple[int, int], probe: Probe, affinity: Array, chosen: Array, number: Array, earlier: Array
 ) -> list[tuple[Array, ...]]:
     """Return the ends, affinities and weights of a probe's edges: to neighbours, to strangers, and back in time."""
     other, exists = (part[:, chosen] for part in neighbours(shape))
     offset, slot = np.nonzero(exists & (number[other] >= 0))
     a, b = chosen[slot], other[offset, slot]
-    flow, speed = probe["static"] + probe["own"], np.linalg.norm(probe["own"], axis=1)
-    slip = np.linalg.norm(flow[a] - flow[b], axis=1) / (SLIP + SHEAR * np.minimum(speed[a], speed[b]))
-    beside = number[a], number[b], np.sqrt(probe["kinship"][offset, a]) / (1 + slip**2), np.full(len(a), 0.5)
+    beside = number[a], number[b], affinity[offset, a], np.full(len(a), 0.5)
 
     first = number[chosen[0]]
     graph = coo_array((np.ones(len(a)), (number[a] - first, number[b] - first)), (len(chosen),) * 2)
@@ -77,7 +103,16 @@ def _edges(
 
     source, strength = earlier[probe["link"][0, chosen]], probe["strength"][0, chosen]
     slot, which = np.nonzero((source >= 0) & (strength > 0.1))
-    return [beside, apart, (first + slot, source[slot, which], np.ones(len(slot)), strength[slot, which])]
+    return [
+        beside,
+        apart,
+        (
+            first + slot,
+            source[slot, which],
+            np.minimum(1.2 * probe["strength"][0, chosen].sum(1)[slot] ** 4, 1),
+            strength[slot, which],
+        ),
+    ]
 
 
 def agglomerate(a: Array, b: Array, affinity: Array, weight: Array, time: Array) -> Array:
