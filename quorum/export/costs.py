@@ -13,11 +13,12 @@ from scipy.ndimage import distance_transform_edt
 from scipy.spatial.transform import Rotation
 
 from quorum.errors import QuorumError
-from quorum.geometry.pose import from_parts, inverse, transform
+from quorum.export.free_space import FreeSpace
+from quorum.geometry.pose import from_parts
 from quorum.geometry.similarity import Similarity
+from quorum.geometry.view import EARLIER_VISIT
 from quorum.mapping import Map
 from quorum.mapping.objects import MotionClass
-from quorum.mapping.surface import mappable
 from quorum.metric.segments import main_views
 from quorum.pipeline.folder import check_writable, staged
 from quorum.pipeline.result import Run
@@ -33,6 +34,8 @@ CLEARANCES: dict[MotionClass, tuple[float, float]] = {
 BAND = (0.1, 1.5)  # metres above the floor
 RESOLUTION = 0.05  # metres
 MIN_SIGHTINGS = 2  # over the voxels of a cell; one voxel seen once is as likely a wrong depth
+DEPTH_MARGIN = 0.1  # of a voxel's depth, by which a keyframe must see past it to speak against it
+MAX_WITNESSES = 256  # keyframes that are asked
 PROBE = 0.1  # metres above the band's lower end: a cell is free if a camera saw through it at this height
 RANGE = 15.0  # metres up to which a camera does that
 CAMERA_RADIUS = 0.2  # metres of the camera's own path, which it never sees
@@ -109,7 +112,9 @@ def cost_grid(
     world, views = world.transformed(level), main_views(world.views.segments)
     things = [thing for thing in world.objects if views[thing.best_view.view]]
     gone = torch.tensor([thing.id for thing in things if not thing.present], dtype=torch.int64)
-    world = world.keeping(views[world.voxels.anchors] & ~torch.isin(world.members, gone))
+    space, keyframes = FreeSpace(world), views.nonzero()[:, 0].tolist()
+    absent = torch.isin(world.members, gone) | _contradicted(world, space, keyframes)
+    world = world.keeping(views[world.voxels.anchors] & ~absent)
     movers = [thing for thing in things if thing.present and thing.motion == "moving"]
     tracks = [np.array([point.centre for point in thing.track] or [thing.box.centre]) for thing in movers]
     points, path = world.centres.numpy(), world.views.T_world_camera[views, :3, 3].numpy()
@@ -126,7 +131,7 @@ def cost_grid(
         occupied = cv2.dilate(occupied.astype(np.uint8), np.ones((gap | 1, gap | 1), np.uint8)) > 0
     walks = np.split(path, 1 + np.flatnonzero(np.linalg.norm(np.diff(path, axis=0), axis=1) > MAX_STEP))
     free = (count(np.abs(points[:, 2]) < band[0]) > 0) | _swept(grid, walks, CAMERA_RADIUS)
-    free |= _seen_through(grid, world, views.nonzero()[:, 0].tolist(), min(band[0] + PROBE, band[1]))
+    free |= _seen_through(grid, space, keyframes, min(band[0] + PROBE, band[1]))
     for motion, (peak, reach) in CLEARANCES.items():
         ids = [thing.id for thing in things if thing.motion == motion]
         sources = occupied if motion == "static" else count(in_band & np.isin(world.members.numpy(), ids)) > 0
@@ -151,7 +156,7 @@ def _levelling(world: Map, floor: float | None) -> Similarity:
         raise QuorumError("a cost grid needs metres, and this map's units are arbitrary: set them with `quorum scale`")
     floor = world.ground.floor if floor is None else floor
     if floor is None or not math.isfinite(floor):
-        raise QuorumError("a cost grid needs the floor, and none was seen: film it, or give its height as `floor`")
+        raise QuorumError("a cost grid needs the floor, and none was seen: film it, or give its height with --floor")
     rotation = Rotation.align_vectors([(0, 0, 1)], [world.ground.up])[0]
     return Similarity(from_parts(rotation.as_matrix(), (0, 0, -floor)))
 
@@ -172,24 +177,21 @@ def _swept(grid: CostGrid, paths: list[NDArray[Any]], radius: float) -> NDArray[
     return canvas > 0
 
 
-def _seen_through(grid: CostGrid, world: Map, views: list[int], height: float) -> NDArray[np.bool_]:
-    """Return the cells in which some view measured a surface beyond the point at that height."""
-    masks, free = mappable(world.views), np.zeros(grid.costs.shape, np.bool_)
-    camera = world.camera.resized(masks.shape[2], masks.shape[1])
-    rays, size = camera.rays(), torch.tensor([camera.width, camera.height])
-    widest = rays[..., :2].abs().amax((0, 1))  # beyond this, a lens polynomial can fold points back into the image
-    for index in views:
-        mask, disparity, pose = masks[index], world.views.disparity[index], world.views.T_world_camera[index].float()
-        eye = pose[:3, 3]
-        seen = torch.cat([transform(pose, rays[mask] / disparity[mask][:, None]), eye[None]])
-        bounds = torch.stack([seen.amin(0), seen.amax(0)]).clamp(eye - RANGE, eye + RANGE)
-        (left, bottom), (right, top) = grid.cells(bounds.numpy()).clip(0, np.array(free.shape[::-1]) - 1)
+def _contradicted(world: Map, space: FreeSpace, views: list[int]) -> torch.Tensor:
+    """Return the voxels (n,) that more keyframes saw past than saw: wrong depths, and what movers left behind."""
+    views = [view for view in views if world.views.frames[view] != EARLIER_VISIT]  # those saw past whatever is new
+    step = max(1, math.ceil(len(views) / MAX_WITNESSES))
+    passed = sum(space.passes(view, world.centres, DEPTH_MARGIN).int() for view in views[::step])
+    return step * passed > world.voxels.sightings
+
+
+def _seen_through(grid: CostGrid, space: FreeSpace, views: list[int], height: float) -> NDArray[np.bool_]:
+    """Return the cells in which some keyframe saw past the point at that height."""
+    free = np.zeros(grid.costs.shape, np.bool_)
+    for view in views:
+        corners = grid.cells(space.bounds(view, RANGE).numpy())
+        (left, bottom), (right, top) = corners.clip(0, np.array(free.shape[::-1]) - 1)
         rows, columns = np.mgrid[bottom : top + 1, left : right + 1].reshape(2, -1)
         xy = grid.origin + grid.resolution * (np.column_stack([columns, rows]) + 0.5)
-        probes = transform(inverse(pose), torch.from_numpy(np.column_stack([xy, np.full(len(xy), height)])).float())
-        ahead = (probes[:, :2].abs() < widest * probes[:, 2:]).all(1)
-        x, y = camera.project(probes[ahead]).round().long().clamp(0 * size, size - 1).T
-        clear = ahead.clone()
-        clear[ahead] = mask[y, x] & (1 / disparity[y, x] > probes[ahead, 2] + grid.resolution)
-        free[rows[clear.numpy()], columns[clear.numpy()]] = True
+        free[rows, columns] |= space.passes(view, torch.from_numpy(np.insert(xy, 2, height, 1))).numpy()
     return free

@@ -4,10 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-import numpy as np
 import torch
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 from torch import Tensor
 from torch.nn import functional as F
@@ -15,6 +12,7 @@ from torch.nn import functional as F
 from quorum.mapping import Map
 from quorum.mapping.naming import category_odds
 from quorum.mapping.objects import MapObject
+from quorum.mapping.regions import components
 from quorum.mapping.search import voxel_language
 from quorum.metric.segments import main_views
 from quorum.metric.sizes import Measure, usual_sizes
@@ -164,6 +162,5 @@ def _connected(points: Tensor) -> list[Tensor]:
     if not len(points):
         return []
     pairs = KDTree(points.numpy()).query_pairs(1.0, output_type="ndarray")
-    graph = coo_array((np.ones(len(pairs)), tuple(pairs.T)), shape=(len(points),) * 2)
-    labels = torch.from_numpy(connected_components(graph, directed=False)[1])
+    labels = components(torch.from_numpy(pairs), len(points))
     return sorted(labels.argsort(stable=True).split(labels.bincount().tolist()), key=len, reverse=True)

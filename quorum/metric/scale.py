@@ -1,7 +1,7 @@
 """Metres per unit, as the value that best explains the sizes of what was recognised."""
 
 import math
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 
 import torch
@@ -13,8 +13,8 @@ from quorum.mapping.frame import Scale
 from quorum.metric.measurements import Measurement, Survey
 from quorum.metric.sizes import Measure, usual_sizes
 
-VIEWING_DISTANCE = 2.5, 1.0  # the prior on the median depth: metres, and the deviation of its logarithm
-STEPS, SPAN = 2001, 5.0  # of the logarithm of the scale, either side of that prior
+VIEWING_DISTANCE = 3.0, 1.3  # the prior on the median depth: metres, and the deviation of its logarithm
+STEPS, SPAN = 4001, 6.0  # of the logarithm of the scale, either side of that prior
 CAMERA_HEIGHT = 1.4, 0.2  # likewise, for a camera that a person carries
 CARRIED = 0.7  # the share of cameras that are
 
@@ -58,10 +58,10 @@ def combine(measurements: Sequence[Measurement], camera_height: float | None, de
     shares = torch.tensor([0.025, 0.16, 0.5, 0.84, 0.975], dtype=torch.float64)
     lowest, low, best, high, highest = torch.searchsorted(posterior.softmax(0).cumsum(0), shares).tolist()
     spread = max(float(logs[high] - logs[low]) / 2, float(logs[highest] - logs[lowest]) / 4)
-    support: Counter[str] = Counter()
+    support: dict[str, float] = defaultdict(float)
     for name, curve in evidence:
         support[name] += float(curve[best])
-    names = [name for name, value in support.most_common() if value >= MIN_EVIDENCE]
+    names = sorted((name for name in support if support[name] >= MIN_EVIDENCE), key=lambda name: -support[name])
     if not names or spread > MAX_UNCERTAINTY:
         return 1.0, Scale("none: too few things of a usual size were recognised, so the units are arbitrary")
     more = f" and {len(names) - NAMED} more" if len(names) > NAMED else ""
@@ -86,9 +86,10 @@ def _evidence(measurements: Sequence[Measurement], logs: Tensor) -> list[tuple[s
             belief = float(weights[likely].sum()) / RIGHT[measurement.measure]
             found.append((category, measurement, belief, ratio.log()))
     # Six chairs of one make say little more than one does.
-    repeats: Counter[object] = Counter()
+    repeats: dict[str | int | None, float] = defaultdict(float)
     for category, measurement, belief, _ in found:
-        repeats.update({category: belief, measurement.thing: belief})
+        repeats[category] += belief
+        repeats[measurement.thing] += belief
     evidence = []
     for category, measurement, belief, curve in found:
         others = max(repeats[category], repeats[measurement.thing] if measurement.thing else 0) - belief

@@ -13,7 +13,7 @@ from quorum.export.costs import OCCUPIED, UNKNOWN, cost_grid, export_costs
 from quorum.geometry import Camera
 from quorum.geometry.pose import from_parts
 from quorum.geometry.similarity import Similarity
-from quorum.geometry.view import DepthView
+from quorum.geometry.view import EARLIER_VISIT, DepthView
 from quorum.mapping import build_map
 from quorum.mapping.frame import Ground, Scale
 from quorum.mapping.objects import BestView, Box, Change, MapObject, Observation, Waypoint
@@ -134,3 +134,15 @@ def test_what_cannot_give_a_grid_is_refused_and_writes_nothing(corridor, make_ru
     with pytest.raises(QuorumError, match=message):
         export_costs(replace(make_run([0, 1]), map=replace(corridor, **changes)), tmp_path / "new", **options)
     assert not (tmp_path / "new").exists()
+
+
+def test_a_surface_that_more_keyframes_saw_past_than_saw_is_no_obstacle(corridor):
+    clear = corridor.views[0]
+    disparity = clear.disparity.clone()
+    disparity[55:85, 85:115] = 1 / (EYE - 1)
+    blocked = replace(clear, disparity=disparity)
+    earlier = replace(clear, frame=EARLIER_VISIT)
+    for others, occupied in (([clear] * 3, False), ([clear], True), ([earlier] * 3, True)):
+        views = [blocked, blocked, *others]
+        world = replace(build_map(views, corridor.camera, None), scale=corridor.scale, ground=corridor.ground)
+        assert (at(cost_grid(world), 0, 0) == OCCUPIED) == occupied
