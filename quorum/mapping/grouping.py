@@ -9,11 +9,12 @@ from torch.nn import functional as F
 
 from quorum.field.store import Field
 from quorum.geometry.view import Footage
-from quorum.mapping.boxes import fit_box
+from quorum.mapping.boxes import SAMPLES, fit_box
 from quorum.mapping.faces import faces, oriented
+from quorum.mapping.frame import level_axes
 from quorum.mapping.instances import LIKELY, SURE, absorbed, instances, language
 from quorum.mapping.looks import Looks
-from quorum.mapping.naming import SURFACES, best_categories, identify
+from quorum.mapping.naming import SURFACES, best_categories, category_odds, identify, kinship
 from quorum.mapping.objects import MapObject
 from quorum.mapping.patches import patches
 from quorum.mapping.regions import Regions, totals
@@ -33,16 +34,18 @@ CROPS, CROPS_PER_KEYFRAME = 180, 1
 SECOND_LOOKS = 0.4  # share of the crops that may go to things overlooked
 # The cosine with its category that a thing needs: FIT with SUPPORT voxels seen as often as most, and more with fewer.
 FIT, SUPPORT, FIT_PER_DECADE = 0.08, 100, 0.025
+STRAY = 0.03  # what a voxel that is named otherwise counts in a box
 
 
 def group(world: "Map", footage: Footage | None, field: Field | None, encoder: Encoder | None) -> "Map":
     """Return the map with its voxels grouped into things and surfaces, numbered from the largest.
 
     With footage and an encoder that describes crops, things are named from their best views as well as their voxels.
+    The voxels carry all that is needed of `field`.
     """
     if not world.searchable or len(world.members) < MIN_VOXELS:
         return world
-    upright, model = _upright(world), str(world.encoder)
+    upright, model = level_axes(world.ground, world.views.T_world_camera), str(world.encoder)
     pieces = patches(world, upright)
     parts = instances(pieces, world, SURE)
     regions = instances(parts, world, LIKELY)
@@ -66,14 +69,6 @@ def group(world: "Map", footage: Footage | None, field: Field | None, encoder: E
     return _with_objects(world, final, flat.where(surface[hosts, None], features[hosts]), kept, upright)
 
 
-def _upright(world: "Map") -> Tensor:
-    """Return a right-handed frame as rows (3, 3), the last of them up. Without a ground, cameras are held level."""
-    up = torch.tensor(world.ground.up) if world.ground else -world.views.T_world_camera[:, :3, 1].nansum(0).float()
-    up = F.normalize(up, dim=0) if up.any() else torch.eye(3)[2]
-    second = F.normalize(torch.linalg.cross(up, torch.eye(3)[up.abs().argmin()]), dim=0)
-    return torch.stack([torch.linalg.cross(second, up), second, up])
-
-
 def _look_closer(pieces: Regions, parts: Regions, regions: Regions, looks: Looks) -> tuple[Regions, Tensor]:
     """Return the instances, with those that crops show to be hidden in others, and their features."""
     world = looks.world
@@ -95,7 +90,7 @@ def _real(regions: Regions, features: Tensor, world: "Map") -> Tensor:
     fit, category = best_categories(features, str(world.encoder))
     support = totals(world.voxels.sightings.float(), regions.of, len(regions))
     support /= world.voxels.sightings.float().mean()
-    thing = (regions.sizes >= MIN_VOXELS) & (fit > FIT + FIT_PER_DECADE * (SUPPORT / support).log10())
+    thing = (support.minimum(regions.sizes) >= MIN_VOXELS) & (fit > FIT + FIT_PER_DECADE * (SUPPORT / support).log10())
     return (regions.sizes >= MIN_SURFACE).where(SURFACES[category], thing)
 
 
@@ -108,6 +103,17 @@ def _with_objects(world: "Map", regions: Regions, features: Tensor, kept: Tensor
         voxels, feature = elements[index], features[index].clone()
         members[voxels] = number
         label, movability = identify(feature, str(world.encoder))
-        box = fit_box(world.centres[voxels], world.voxels.sightings[voxels].square(), upright, world.voxel_size)
+        some = voxels[:: 1 + len(voxels) // SAMPLES]
+        box = fit_box(world.centres[some], _belonging(world, some, feature), upright, world.voxel_size)
         objects.append(MapObject(number, label, box, feature, best_view(world, voxels, view), movability))
     return replace(world, members=members, objects=tuple(objects))
+
+
+def _belonging(world: "Map", voxels: Tensor, feature: Tensor) -> Tensor:
+    """Return how much each voxel (m,) counts in its object's box. Estimated depth drags some background along."""
+    model, seen = str(world.encoder), world.voxels.sightings[voxels].float()
+    category = best_categories(feature[None], model)[1][0]
+    if SURFACES[category]:
+        return seen
+    own = F.normalize(world.decoder(world.voxels.codes[voxels].float()), dim=1)
+    return seen.square() * (STRAY + category_odds(own, model) @ kinship(model)[category].float())

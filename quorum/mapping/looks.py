@@ -2,9 +2,12 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import starmap
 from typing import TYPE_CHECKING
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -19,7 +22,7 @@ if TYPE_CHECKING:
     from quorum.mapping.map import Map
 
 VIEWS = 3  # of each region, while the budget lasts
-SMALL = 100  # voxels, under which a thing's own tokens say more about its surroundings than about it
+SMALL = 0.01  # share of the image under which a thing's own tokens say more about its surroundings than about it
 LARGE_WEIGHT, SMALL_WEIGHT = 0.5, 2.0  # of the crops, against 1 for the voxels
 
 
@@ -43,9 +46,14 @@ class Looks:
         shots = [(views[rank], n) for rank in range(VIEWS) for n, views in reversed(ranked) if rank < len(views)]
         shots, camera = sorted(shots[:budget]), self.footage.camera
         image = lru_cache(1)(lambda view: self.footage.images[int(self.world.views.frames[view])])
-        crops = (
-            (image(view), silhouette(self.world, elements[n], view, camera.height, camera.width)) for view, n in shots
-        )
-        cropped = F.normalize(totals(embed_crops(self.encoder, crops), torch.tensor(shots)[:, 1], len(regions)), dim=1)
-        small = 1 / (1 + (regions.sizes[:, None] / SMALL).square())
-        return F.normalize(dense + (LARGE_WEIGHT + (SMALL_WEIGHT - LARGE_WEIGHT) * small) * cropped, dim=1)
+        cover = torch.zeros(len(regions), 1)
+
+        def sighting(view: int, region: int) -> tuple[NDArray[np.uint8], Tensor]:
+            mask = silhouette(self.world, elements[region], view, camera.height, camera.width)
+            cover[region] = max(float(cover[region]), np.count_nonzero(mask) / mask.numel())
+            return image(view), mask
+
+        embeddings = embed_crops(self.encoder, starmap(sighting, shots))
+        cropped = F.normalize(totals(embeddings, torch.tensor(shots)[:, 1], len(regions)), dim=1)
+        weights = LARGE_WEIGHT + (SMALL_WEIGHT - LARGE_WEIGHT) / (1 + (cover / SMALL).square())
+        return F.normalize(dense + weights * cropped, dim=1)

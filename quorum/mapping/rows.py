@@ -52,12 +52,12 @@ def _beyond_waist(points: Tensor, weights: Tensor) -> Tensor | None:
         if min(len(before), len(after)) < MIN_WIDTH:
             continue
         narrowing, side = float(waist / before.median().minimum(after.median())), along[heading] > cut
-        if narrowing < best and alike(points[side, 2], points[~side, 2]):
+        if narrowing < best and _alike(points[side, 2], points[~side, 2]):
             best, beyond = narrowing, side
     return beyond
 
 
-def alike(first: Tensor, second: Tensor) -> bool:
+def _alike(first: Tensor, second: Tensor) -> bool:
     """Return whether two sets of heights, in voxel edges, have about the same foot and the same top."""
     ours, theirs = (heights.quantile(torch.tensor([0.05, 0.95])) for heights in (first, second))
     return bool((ours - theirs).abs().max() <= ALIKE * ours.diff().maximum(theirs.diff()) + 1)

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 MATCH = 0.5
 THING_POOLING, SURFACE_POOLING = 0.55, 0.75  # the share of a voxel's embedding that comes from its object
+SUPPORT_POWER = 0.1  # lets a well-seen object outrank a scrap that matches a little better
 CHUNK = 16384
 
 
@@ -41,4 +42,11 @@ def find_objects(world: "Map", text: str) -> list[tuple[MapObject, float]]:
         return []
     scores = query.scores(torch.stack([thing.feature for thing in world.objects])).tolist()
     matches = [(thing, score) for thing, score in zip(world.objects, scores, strict=True) if score > MATCH]
-    return sorted(matches, key=lambda match: -match[1])
+    sightings = world.members.bincount(world.voxels.sightings.float(), 1 + max(thing.id for thing in world.objects))
+    most = max((float(sightings[thing.id]) for thing, _ in matches), default=0.0)
+
+    def tempered(thing: MapObject, score: float) -> float:
+        seen = float(sightings[thing.id])
+        return MATCH + (score - MATCH) * (seen / most) ** SUPPORT_POWER if seen else score  # movers have no voxels
+
+    return sorted(((thing, tempered(thing, score)) for thing, score in matches), key=lambda match: -match[1])

@@ -7,10 +7,10 @@ from scipy.spatial import KDTree
 from torch import Tensor
 
 from quorum.field.vocabulary import CATEGORIES, KINDS
+from quorum.mapping.boxes import TRIM
 from quorum.mapping.instances import language
 from quorum.mapping.naming import SURFACES, best_categories, category_embeddings, kinship
 from quorum.mapping.regions import Regions, components
-from quorum.mapping.rows import alike
 
 if TYPE_CHECKING:
     from quorum.mapping.map import Map
@@ -20,9 +20,11 @@ CLEAR, SURPRISE = 0.09, 0.02  # that a patch needs with its own, and by which th
 SEEN, DISTINCT = 0.07, 0.008  # the same, once there is a crop
 SOLID = 15  # voxels of an instance whose name can spill
 NEARBY = 8  # instances
-SLACK = 1.0  # in voxel edges, around a region's bounds
+SLACK = 1.5  # in voxel edges, around a region's bounds
 INSIDE = 0.6  # share of a piece that must lie over, under or within its whole
-CRUMB = 0.15  # share of a neighbour's size under which a piece of the same kind is no second thing
+CRUMB = 0.4  # share of a neighbour's radius under which a piece of the same kind is no second thing
+SPECK = 0.2  # the same, for a piece that only lies near
+FLAT = 0.3  # thickness over width
 # The sky in a window and the dog in a painting are not in the room.
 FRAMES = torch.tensor([c.name in KINDS["picture"] | KINDS["display"] | {"window", "mirror"} for c in CATEGORIES])
 
@@ -59,8 +61,7 @@ def wholes(regions: Regions, features: Tensor, points: Tensor, model: str) -> tu
     """Return the partition in which the pieces of one object are one, and its features.
 
     Pieces of one kind are one thing if one is above or within the other, as a lamp's shade and its foot. Side by side
-    they stay two, unless one is a crumb or of quite another height, as a bed's head. `points` (n, 3) are the upright
-    voxels, in edges.
+    they stay two, unless one is a crumb. `points` (n, 3) are the upright voxels, in edges.
     """
     near = _nearest(regions, regions, NEARBY)
     loose = torch.stack([torch.arange(len(regions))[:, None].expand_as(near), near], -1).flatten(0, 1)
@@ -73,22 +74,18 @@ def wholes(regions: Regions, features: Tensor, points: Tensor, model: str) -> tu
         (small, large), touching = pairs[index].tolist(), index < len(regions.pairs)
         if small in chosen:
             continue
-        piece, whole = points[elements[small]], points[elements[large]]
         if SURFACES[label[large]]:
             belongs = touching  # they are parted again at corners
-        elif touching:
-            lesser = len(piece) < CRUMB * len(whole) or (
-                label[small] == label[large] and not alike(piece[:, 2], whole[:, 2])
-            )
-            belongs = bool(lesser) or _inside(piece[:, :2], whole[:, :2])
         else:
-            belongs = _inside(piece, whole)
+            belongs = _piece_of(points[elements[small]], points[elements[large]], touching)
         if belongs:
             chosen[small] = large
     weights, both_ways = regions.sizes.clone(), torch.cat([regions.pairs, regions.pairs.flip(1)])
     for shown, frame in both_ways[FRAMES[label[both_ways[:, 1]]] & ~FRAMES[label[both_ways[:, 0]]]].tolist():
-        if _inside(points[elements[shown]], points[elements[frame]]):
-            chosen[shown], weights[shown] = frame, weights[shown].minimum(weights[frame] * CRUMB)
+        outline = points[elements[frame]]
+        thickness, width = torch.linalg.eigvalsh(outline[:, :2].T.cov(correction=0))
+        if thickness < FLAT**2 * width and _inside(points[elements[shown]], outline):
+            chosen[shown], weights[shown] = frame, weights[shown].minimum(weights[frame] / 4)
     joined = regions.joined(components(torch.tensor(list(chosen.items())).long().view(-1, 2), len(regions)))
     return joined, regions.pooled(features * weights[:, None], joined)
 
@@ -116,10 +113,19 @@ def _nearest(regions: Regions, others: Regions, count: int) -> Tensor:
     return torch.from_numpy(tree.query(regions.mean("point").numpy(), range(1, min(count, len(others)) + 1))[1])
 
 
-def _inside(points: Tensor, others: Tensor) -> bool:
+def _piece_of(piece: Tensor, whole: Tensor, touching: bool) -> bool:
+    """Return whether voxels (m, 3) belong to more voxels of their kind (n, 3), rather than being a second thing."""
+    own, reach = (float(points.std(0, correction=0).norm()) for points in (piece, whole))
+    if touching:
+        return own < CRUMB * reach or _inside(piece[:, :2], whole[:, :2])
+    # Errors of depth throw specks off a thing, and cut thin legs from it.
+    return _inside(piece, whole, SLACK + reach * (own < reach * torch.tensor([SPECK, SPECK, CRUMB])))
+
+
+def _inside(points: Tensor, others: Tensor, slack: Tensor | float = SLACK) -> bool:
     """Return whether most points are within the bounds of others, taken along their level principal axes."""
     centred = others - others.mean(0)
     axes = torch.eye(points.shape[1])
     axes[:2, :2] = torch.linalg.eigh(centred[:, :2].T @ centred[:, :2])[1]
-    ours, theirs = points @ axes, others @ axes
-    return bool(((ours > theirs.amin(0) - SLACK) & (ours < theirs.amax(0) + SLACK)).all(1).float().mean() > INSIDE)
+    low, high = (others @ axes).quantile(torch.tensor([TRIM, 1 - TRIM]), 0)
+    return bool(((points @ axes > low - slack) & (points @ axes < high + slack)).all(1).float().mean() > INSIDE)

@@ -3,47 +3,55 @@ import numpy as np
 import pytest
 import torch
 
+from quorum.errors import QuorumError
 from quorum.field.store import Field
+from quorum.field.vocabulary import CATEGORIES
 from quorum.geometry import Camera
-from quorum.geometry.view import DepthView
+from quorum.geometry.view import DepthView, Footage
 from quorum.mapping import build_map
-from quorum.mapping.search import find_hits, prompt
-from quorum.models import load_encoder
-
-
-def hits_along_a_line(scores):
-    centres = torch.arange(len(scores))[:, None] * torch.tensor([1.0, 0, 0])
-    return find_hits("thing", torch.tensor(scores), centres, torch.ones(len(scores)), 1.0)
-
-
-def test_clusters_come_best_first_and_specks_are_dropped():
-    hits = hits_along_a_line(10 * [0.7] + 10 * [0.1] + 10 * [0.9] + 10 * [0.1] + 2 * [0.99])
-    assert [(hit.centre[0], hit.score) for hit in hits] == [
-        pytest.approx((24.5, 0.9)),
-        pytest.approx((4.5, 0.7), abs=0.03),
-    ]
-    assert hits[0].extent == (10, 1, 1)
-
-
-def test_a_weak_bridge_does_not_join_two_objects():
-    assert len(hits_along_a_line(10 * [0.9] + 10 * [0.55] + 10 * [0.9])) == 2
+from quorum.mapping.grouping import group
+from quorum.mapping.meaning import meaning, phrase
+from quorum.mapping.naming import category_embeddings
+from quorum.mapping.search import find_objects
+from quorum.models import LANGUAGE_MODEL, load_encoder
 
 
 def test_articles_case_and_punctuation_do_not_change_a_query():
-    assert prompt("The Chair!") == prompt("a chair") == prompt("chair")
+    assert phrase("The Chair!") == phrase("a chair") == "chair"
+    with pytest.raises(QuorumError, match="empty"):
+        phrase("?!")
+
+
+@pytest.mark.parametrize(
+    ("text", "meant", "rival"),
+    [
+        ("shelves", "bookcase", "book"),
+        ("people", "woman", "mannequin"),
+        ("a red mug on the desk", "cup", "desk"),
+        ("something to sit on", "sofa", "table"),
+        ("telly", "television", "window"),
+    ],
+)
+def test_plurals_classes_qualifiers_and_paraphrases_reach_their_categories(text, meant, rival):
+    wanted = (meaning(text, LANGUAGE_MODEL).wanted[1:] @ category_embeddings(LANGUAGE_MODEL).T).argmax(1)
+    names = {CATEGORIES[index].name for index in wanted}
+    assert meant in names
+    assert rival not in names
 
 
 @pytest.fixture(scope="module")
 def desk(test_data):
     """A map of the first frame of TUM fr1/xyz, with its measured depth."""
-    folder = test_data / "tum_fr1_xyz"
+    folder, camera = test_data / "tum_fr1_xyz", Camera(640, 480, 517.3, 516.5, 318.6, 255.3)
     image = cv2.cvtColor(cv2.VideoCapture(str(folder / "rgb.mp4")).read()[1], cv2.COLOR_BGR2RGB)
-    depth = cv2.imread(str(min((folder / "depth").iterdir())), cv2.IMREAD_UNCHANGED)[5::10, 5::10]
-    disparity, ones, field = 5000 / torch.from_numpy(depth.astype(np.float32)), torch.ones(48, 64), Field()
-    field.add(0, *load_encoder().encode(image))
-    small = torch.from_numpy(cv2.resize(image, (256, 192)))
-    view = DepthView(0, 0.0, 0, torch.eye(4).double(), disparity, ones, ones, ones, small)
-    return build_map([view], Camera(640, 480, 517.3, 516.5, 318.6, 255.3), field)
+    depth = cv2.imread(str(min((folder / "depth").iterdir())), cv2.IMREAD_UNCHANGED)[2::4, 2::4]
+    disparity, ones = 5000 / torch.from_numpy(depth.astype(np.float32)), torch.ones(120, 160)
+    encoder, field, pose = load_encoder(), Field(256, LANGUAGE_MODEL), torch.eye(4).double()
+    field.add(0, *encoder.encode(image))
+    view = DepthView(0, 0.0, 0, pose, disparity, ones, ones, ones, torch.from_numpy(cv2.resize(image, (256, 192))))
+    return group(
+        build_map([view], camera, field), Footage(camera, [0.0], {0: pose}, {0: 0}, [image], {}), field, encoder
+    )
 
 
 @pytest.mark.parametrize(
@@ -56,11 +64,17 @@ def desk(test_data):
     ],
 )
 def test_things_on_a_real_desk_are_found(desk, text, box):
-    x, y = desk.camera.project(torch.tensor(desk.query(text)[0].centre)).tolist()
+    x, y = desk.camera.project(torch.tensor(find_objects(desk, text)[0][0].box.centre)).tolist()
     assert box[0] < x < box[2]
     assert box[1] < y < box[3]
 
 
-@pytest.mark.parametrize("text", ["elephant", "bathtub", "a red car"])
+@pytest.mark.parametrize("text", ["elephant", "bathtub", "a red car", "asdfgh"])
 def test_things_that_are_not_on_a_real_desk_are_not_found(desk, text):
-    assert desk.query(text) == []
+    assert find_objects(desk, text) == []
+
+
+def test_the_heat_of_the_voxels_marks_the_keyboard(desk):
+    x, y = desk.camera.project(desk.centres).T
+    on_keyboard, heat = (x > 280) & (x < 570) & (y > 290) & (y < 420), desk.relevance("keyboard")
+    assert heat[on_keyboard].median() > 0.5 > heat[~on_keyboard].quantile(0.9)

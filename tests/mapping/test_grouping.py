@@ -1,0 +1,177 @@
+from dataclasses import replace
+from functools import cache
+from types import SimpleNamespace
+
+import pytest
+import torch
+from scipy.spatial.transform import Rotation
+from torch.nn import functional as F
+
+from quorum.field.store import Field
+from quorum.field.vocabulary import CATEGORIES
+from quorum.geometry import Camera
+from quorum.geometry.pose import from_parts
+from quorum.geometry.similarity import Similarity
+from quorum.geometry.view import DepthView
+from quorum.mapping import build_map, naming
+from quorum.mapping.boxes import fit_box
+from quorum.mapping.frame import Ground
+from quorum.mapping.grouping import group
+from quorum.mapping.rows import _beyond_waist
+from quorum.mapping.search import find_objects, voxel_language
+from quorum.models import LANGUAGE_MODEL
+
+CAMERA = Camera.centred(192, 144, 150.0)
+RED = (200, 30, 30)
+
+
+def placed(turn, position):
+    return from_parts(Rotation.from_rotvec(turn).as_matrix(), position)
+
+
+def chair(x):
+    legs = [((x + a, b, 0), (x + a + 0.08, b + 0.08, 0.4)) for a in (0, 0.42) for b in (0.9, 1.32)]
+    parts = [((x, 0.9, 0.4), (x + 0.5, 1.4, 0.48)), ((x, 1.34, 0.48), (x + 0.5, 1.4, 0.95)), *legs]
+    return [("chair", (40, 60, 190), *corners) for corners in parts]
+
+
+ROOM = [  # what the field takes each box for, its colour, and its opposite corners
+    ("floor", (150, 120, 80), (-2, -3, -0.1), (3, 2, 0)),
+    ("wall", (220, 220, 210), (-2, 2, 0), (3, 2.1, 2.5)),
+    ("wall", (220, 220, 210), (-2.1, -3, 0), (-2, 2, 2.5)),
+    ("painting", (30, 140, 60), (-0.6, 1.98, 1.2), (0.2, 2, 1.7)),
+    ("chest of drawers", (110, 70, 30), (0.4, 0.8, 0), (1.4, 1.5, 0.7)),
+    ("chest of drawers", RED, (0.8, 1.0, 0.7), (0.96, 1.16, 0.9)),  # a cup, too small for the field to name
+    *chair(-1.4),
+    *chair(-0.78),
+]
+
+
+@cache
+def token(name, clarity=0.6):
+    """As with real images, a small step towards the category from a direction that no text has."""
+    known = naming.category_embeddings(LANGUAGE_MODEL)
+    if name is None:
+        return torch.linalg.svd(known)[2][-1]
+    own = known[[category.name for category in CATEGORIES].index(name)]
+    return F.normalize(token(None) + clarity * (own - known.mean(0)) + 0.04 * known.mean(0), dim=0)
+
+
+def film(positions):
+    """Return the map of ROOM from cameras that look along y and a little down, and their images."""
+    low, high = (torch.tensor([box[n] for box in ROOM]).float() for n in (2, 3))
+    colours, tokens = torch.tensor([box[1] for box in ROOM]).byte(), torch.stack([token(box[0]) for box in ROOM])
+    views, field, ones = [], Field(16, LANGUAGE_MODEL), torch.ones(144, 192)
+    for frame, x in enumerate(positions):
+        pose = placed([-1.85, 0, 0], [x, -1.6, 1.5])
+        rays = (CAMERA.rays() @ pose[:3, :3].T.float())[:, :, None]
+        first, second = ((corner - pose[:3, 3].float()) / rays for corner in (low, high))
+        enter, leave = first.minimum(second).amax(-1), first.maximum(second).amin(-1)
+        depth, box = enter.where((enter < leave) & (enter > 0), 100).min(-1)
+        views.append(DepthView(frame, frame, 0, pose, 1 / depth, ones, ones, ones, colours[box]))
+        field.add(frame, tokens[box[2::4, 2::4], :32], tokens[box[2::4, 2::4]])
+    world = replace(build_map(views, CAMERA, field), ground=Ground("given", floor=0.0))
+    return world, SimpleNamespace(camera=CAMERA, images=[view.image.numpy() for view in views])
+
+
+class SeesCups:
+    """Describes a crop by the box whose colour is nearest to that of its focus."""
+
+    def describe(self, images, focus):
+        usual = torch.stack(
+            [image[mask > 0.5].float().median(0).values for image, mask in zip(images, focus, strict=True)]
+        )
+        nearest = torch.cdist(usual, torch.tensor([box[1] for box in ROOM]).float()).argmin(1)
+        return torch.stack([token("cup" if ROOM[n][1] == RED else ROOM[n][0], 0.75) for n in nearest])
+
+
+@pytest.fixture(scope="module")
+def filmed():
+    return film([-0.7, 0.0, 0.6])
+
+
+@pytest.fixture(scope="module")
+def room(filmed):
+    return group(*filmed, None, SeesCups())
+
+
+def labelled(world, label):
+    return sorted((thing for thing in world.objects if thing.label == label), key=lambda thing: thing.box.centre)
+
+
+def test_each_thing_and_each_wall_is_one_object(room):
+    expected = ["chair", "chair", "chest of drawers", "cup", "floor", "painting", "wall", "wall"]
+    assert sorted(thing.label for thing in room.objects) == expected
+    assert [thing.id for thing in room.objects] == list(range(1, 9))
+    assert (room.members > 0).float().mean() > 0.99
+
+
+def test_boxes_and_best_views_are_where_the_things_are(room):
+    left, right = labelled(room, "chair")
+    assert left.box.centre == pytest.approx((-1.15, 1.15, 0.48), abs=0.1)
+    assert right.box.extent == pytest.approx((0.5, 0.5, 0.95), abs=0.13)
+    (cup,) = labelled(room, "cup")
+    x0, y0, x1, y1 = cup.best_view.region
+    image = room.views[cup.best_view.view].image
+    assert image[int(72 * (y0 + y1)), int(96 * (x0 + x1))].tolist() == pytest.approx(RED, abs=30)
+    assert x1 - x0 < 0.1
+    assert cup.motion == left.motion == "movable_static"
+    assert labelled(room, "chest of drawers")[0].motion == "static"
+
+
+def test_only_a_crop_names_what_is_too_small_for_the_field(filmed, room):
+    plain = group(filmed[0], None, None, None)
+    assert not labelled(plain, "cup")
+    assert len(labelled(plain, "chair")) == 2
+    voxels = (room.members == labelled(room, "cup")[0].id).nonzero()[:, 0]
+    before, after = (voxel_language(world, voxels).mean(0) for world in (plain, room))
+    assert after @ (token("cup") - token(None)) > before @ (token("cup") - token(None)) + 0.01
+
+
+def test_two_chairs_are_two_answers_and_a_mover_needs_no_voxels(room):
+    assert [thing.label for thing, _ in find_objects(room, "chairs")] == ["chair", "chair"]
+    assert find_objects(room, "dog") == []
+    dog = replace(room.objects[0], id=20, feature=token("dog"))
+    assert [thing.id for thing, _ in find_objects(replace(room, objects=(*room.objects, dog)), "dog")] == [20]
+
+
+def test_the_same_map_gives_the_same_objects_in_any_frame_and_units(filmed, room):
+    assert torch.equal(group(*filmed, None, SeesCups()).members, room.members)
+    change = Similarity(placed([0.9, 0.4, -1.1], [5, -3, 2]), 0.01)
+    moved = group(filmed[0].transformed(change), filmed[1], None, SeesCups())
+    assert sorted(thing.label for thing in moved.objects) == sorted(thing.label for thing in room.objects)
+    assert moved.objects[0].box.axes[2] == pytest.approx(moved.ground.up, abs=1e-5)
+
+
+def test_one_view_with_no_ground_is_enough():
+    assert len(labelled(group(replace(film([0.0])[0], ground=None), None, None, None), "chair")) == 2
+
+
+@pytest.mark.parametrize("count", [0, 1, 5, 40])
+def test_scattered_voxels_are_no_objects(filmed, count):
+    world, footage = filmed
+    kept = torch.zeros_like(world.members).bool()
+    kept[torch.linspace(0, len(kept) - 1, count).long()] = True
+    assert group(world.keeping(kept), footage, None, SeesCups()).objects == ()
+
+
+def test_a_map_without_embeddings_is_left_alone(filmed):
+    world = build_map(filmed[0].views, CAMERA, None)
+    assert group(world, None, None, None) is world
+
+
+def test_a_row_is_cut_at_its_waist_and_a_bench_is_not():
+    block = torch.cartesian_prod(torch.arange(21.0), torch.arange(8.0), torch.arange(10.0))
+    row = block[((block[:, 0] - 10).abs() > 1) | (block[:, 2] == 4)]
+    beyond = _beyond_waist(row, torch.ones(len(row)))
+    assert {beyond[row[:, 0] < 9].float().mean().item(), beyond[row[:, 0] > 11].float().mean().item()} == {0, 1}
+    assert _beyond_waist(block, torch.ones(len(block))) is None
+
+
+def test_a_box_turns_with_its_voxels_and_ignores_strays():
+    block = torch.cartesian_prod(torch.linspace(-2, 2, 41), torch.linspace(-0.5, 0.5, 11), torch.tensor([0.0, 1]))
+    turn = placed([0, 0, torch.pi / 6], [0, 0, 0])[:3, :3].float()
+    points = torch.cat([block @ turn.T, torch.full((5, 3), 50.0)])
+    box = fit_box(points, torch.ones(len(points)), torch.eye(3), 0.1)
+    assert box.size == pytest.approx((4, 1, 1), abs=0.2)
+    assert box.axes[0] == pytest.approx(turn[:, 0].tolist(), abs=0.01)
