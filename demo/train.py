@@ -9,6 +9,7 @@ import time
 import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -34,6 +35,7 @@ OUTPUT = Path(__file__).resolve().parents[1] / "runs" / "train" / "head.safetens
 CLIP_FRAMES = 60
 WINDOW = 8  # keyframes in one training step
 MIN_KEYFRAMES = 5  # a similarity would fit fewer positions almost exactly
+LOST = 10  # times the median error, from which a window was tracked wrongly and no weights will mend it
 FEATURES = 12
 
 
@@ -55,8 +57,10 @@ def track(name: str, session: quorum.Session, frames: Iterable[tuple[Image, floa
 
 
 def rendered(seed: int, stack: Stack) -> Example:
-    scene, session = Scene(seed, CLIP_FRAMES), quorum.Session(None, "cpu", CAMERA, stack=stack)
-    return track(f"clip {seed}", session, scene.frames(), (scene.timestamps, scene.poses))
+    scene, session = Scene(seed, 4 * CLIP_FRAMES), quorum.Session(None, "cpu", CAMERA, stack=stack)
+    end = scene.timestamps[CLIP_FRAMES]  # a slow camera films for longer
+    frames = takewhile(lambda frame: frame[1] < end or session.keyframes < MIN_KEYFRAMES, scene.frames())
+    return track(f"clip {seed}", session, frames, (scene.timestamps, scene.poses))
 
 
 def recorded(folder: Path, stack: Stack) -> Example:
@@ -126,6 +130,12 @@ def connected(graph: KeyframeGraph) -> bool:
     return bool(links.matrix_power(len(links)).all())
 
 
+def faded(weight: Tensor) -> Tensor:
+    """Weaken random edges and parts of the image. Otherwise the head learns the few training poses by heart."""
+    parts = resize(torch.rand(1, 1, 6, 8) ** 4, weight.shape[1:])[0]
+    return 10 * weight * parts * torch.rand(len(weight), 1, 1)
+
+
 def train(examples: Sequence[Example], steps: int, mode: str, *, refine: bool) -> Head:
     torch.manual_seed(0)
     windows = []
@@ -138,17 +148,19 @@ def train(examples: Sequence[Example], steps: int, mode: str, *, refine: bool) -
                 windows.append((window, described[inside], positions[chosen]))
     if not windows:
         raise quorum.QuorumError(f"no {WINDOW} keyframes in a row are linked by matches")
+    errors = torch.stack([ate(graph.state, positions) for graph, _, positions in windows])
+    windows = [window for window, error in zip(windows, errors, strict=True) if error <= LOST * errors.median()]
 
     head, losses = Head(), []
     layer = ba.BundleAdjustment(mode, 40 if mode == "implicit" else 5, tolerance=1e-5)
-    optimiser = torch.optim.Adam(head.parameters(), 0.03)
+    optimiser = torch.optim.Adam(head.parameters(), 0.01)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, steps)
     with warnings.catch_warnings(record=True) as doubts:
         warnings.simplefilter("always", ba.ConvergenceWarning)
         order = torch.cat([torch.randperm(len(windows)) for _ in range(0, steps, len(windows))])[:steps]
         for step, index in enumerate(order.tolist(), 1):
             graph, described, positions = windows[index]
-            solution = layer(weighted(graph, head(described), refine=refine), graph.state)
+            solution = layer(weighted(graph, faded(head(described)), refine=refine), graph.state)
             loss = ate(solution.state, positions).log()  # so that easy and hard clips count alike
             optimiser.zero_grad()
             loss.backward()
@@ -187,7 +199,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     stack = load_stack(quorum.Config(), torch.device("cpu"))
     training, held_out = (
         [recorded(f, stack) for f in folders] if folders else [rendered(first + n, stack) for n in range(options.clips)]
-        for folders, first in ((options.train, 0), (options.held_out, 1000))
+        for folders, first in ((options.train, 0), (options.held_out, 2000))
     )
     head = train(training, options.steps, options.mode, refine=options.refine)
     save_file(head.state_dict(), options.output)
