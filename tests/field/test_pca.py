@@ -23,6 +23,14 @@ def test_streamed_moments_give_the_components_of_a_batch_svd():
     assert basis.encode(data).mean(0).abs().max() < 1e-4
 
 
+def test_a_weight_counts_like_repetition():
+    moments = Moments(12)
+    moments.add(samples(0), 0.1)
+    moments.add(samples(1).flip(1), 0.2)
+    repeated = fitted(4, samples(0), samples(1).flip(1), samples(1).flip(1))
+    torch.testing.assert_close(vars(moments.fit(4)), vars(repeated), atol=1e-3, rtol=0)
+
+
 def test_changing_basis_equals_decoding_and_encoding_again():
     old, new = fitted(5, samples(0)), fitted(5, samples(1).flip(1) - 2)
     codes = old.encode(samples(2))

@@ -38,6 +38,15 @@ def test_a_place_first_seen_late_is_kept_and_so_are_the_old_ones():
     assert max(decoding_error(field, frame, tokens(0, frame)[1]) for frame in range(41)) < 2e-3
 
 
+def test_a_glance_at_a_new_place_outweighs_the_details_of_a_long_stay():
+    field, random = Field(8), torch.Generator().manual_seed(0)
+    for frame in range(400):
+        structure, language = tokens(0, frame)
+        field.add(frame, structure + 0.6 * torch.randn(6, 8, 24, generator=random), language)
+    field.add(400, *tokens(1))
+    assert F.cosine_similarity(field.decoder()(field.codes(400)), tokens(1)[1], dim=-1).mean() > 0.9
+
+
 def test_equal_tokens_have_equal_codes_across_refits():
     field = Field(16)
     for frame, place in enumerate([0, 1, 0]):

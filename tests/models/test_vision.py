@@ -4,8 +4,8 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from quorum.models import hub, load_encoder
-from quorum.models.vision import PooledSiglip, pool_by_affinity, token_grid
+from quorum.models import hub, load_encoder, regions
+from quorum.models.vision import PooledSiglip, token_grid
 
 
 def picture(height, width):
@@ -34,13 +34,6 @@ def test_the_grid_follows_the_aspect_ratio(size, grid):
     assert token_grid(*size) == grid
 
 
-def test_pooling_removes_speckle_without_mixing_regions():
-    region = torch.arange(200) // 100
-    truth = F.one_hot(region, 8).float()
-    noisy = truth + 0.5 * torch.randn(200, 8, generator=torch.Generator().manual_seed(0))
-    assert (pool_by_affinity(noisy, truth + 5) * truth).sum(1).min() > 0.95
-
-
 # At 37x37 the position table is used as trained; otherwise each library resamples it in its own way.
 @pytest.mark.parametrize(("rows", "columns", "agreement"), [(37, 37, 0.99999), (24, 32, 0.99)])
 def test_structure_tokens_match_transformers(exact, rows, columns, agreement):
@@ -56,7 +49,7 @@ def test_structure_tokens_match_transformers(exact, rows, columns, agreement):
     assert F.cosine_similarity(exact.structure(image, rows, columns).flatten(0, 1), expected).mean() > agreement
 
 
-def test_language_tokens_are_what_open_clip_pools_from_one_patch(exact):
+def test_unguided_language_tokens_are_what_open_clip_pools_from_one_patch(exact, monkeypatch):
     timm_model = pytest.importorskip("open_clip.timm_model")
     with torch.device("meta"):
         tower = timm_model.TimmModel("vit_base_patch16_siglip_256", 768, 256, pool="map", proj="none")
@@ -65,7 +58,21 @@ def test_language_tokens_are_what_open_clip_pools_from_one_patch(exact):
     image = picture(256, 256)
     with torch.no_grad():
         expected = tower.trunk.attn_pool(tower.trunk.forward_features(2 * channels_first(image) - 1).transpose(0, 1))
-    torch.testing.assert_close(exact.language(image).flatten(0, 1), F.normalize(expected), atol=1e-4, rtol=0)
+        whole = tower.trunk(2 * channels_first(image) - 1)
+    structure = torch.randn(16, 16, 8, generator=torch.Generator().manual_seed(0))
+    assert F.cosine_similarity(exact.language(image, structure).flatten(0, 1), expected).mean() < 0.99
+    monkeypatch.setattr(regions, "GUIDANCE", 0.0)
+    unguided = exact.language(image, structure).flatten(0, 1)
+    torch.testing.assert_close(F.normalize(unguided), F.normalize(expected), atol=1e-4, rtol=0)
+    described = exact.describe(torch.from_numpy(image)[None], torch.ones(1, 256, 256))
+    torch.testing.assert_close(described, F.normalize(whole), atol=1e-4, rtol=0)
+
+
+def test_a_crop_is_described_by_its_focus(exact):
+    crops, focus = torch.from_numpy(picture(96, 96)).expand(2, -1, -1, -1), torch.zeros(2, 96, 96)
+    focus[0, :32, :32] = focus[1, 64:, 64:] = 1
+    first, second = exact.describe(crops, focus)
+    assert first @ second < 0.99
 
 
 def test_the_default_precision_agrees_with_float32_on_a_portrait_image(exact):
