@@ -59,9 +59,8 @@ class SymmetricSystem:
             half = self.sum(values).view(self.side, self.side)
             full = half + half.T
             factor, failed = torch.linalg.cholesky_ex(full[:n, :n])
-            return lambda b: torch.cholesky_solve(b[:, None], factor)[:, 0].masked_fill(failed != 0, torch.nan), full[
-                :n, n
-            ]
+            gradient, lost = full[:n, n], failed != 0
+            return lambda b: torch.cholesky_solve(b[:, None], factor)[:, 0].masked_fill(lost, torch.nan), gradient
         places = self.rows.cpu().numpy(), self.columns.cpu().numpy()
         triplets = scipy.sparse.csc_array((values.cpu().numpy(), places), shape=(self.side, self.side))
         matrix = (triplets + triplets.T).tocsc()

@@ -108,8 +108,7 @@ class Schur:
     def step(self, state: State, linear: Linearisation, damping: float) -> Step:
         """Return the step that the damped normal equations ask for."""
         values, variance, slope = self._reduce(state, linear, damping, self.ridge)
-        solve, gradient = self.system.factorise(values)
-        return self._substitute(-solve(gradient), linear.coupling, variance, slope)
+        return self._substitute(self.system.solve(values), linear.coupling, variance, slope)
 
     def stepper(self, state: State, linear: Linearisation, damping: float, diagonal: Tensor) -> Callable[[Step], Step]:
         """Factorise once, with `diagonal` (frames + 1, 6) added, and return the map from any gradient to its step."""
