@@ -1,7 +1,7 @@
 """Run and score every sequence of a folder in the TUM layout."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean
@@ -12,6 +12,7 @@ import numpy as np
 from quorum.errors import QuorumError
 from quorum.evaluation.plot import plot_trajectories
 from quorum.evaluation.published import published_ate
+from quorum.evaluation.scenes import scenes_under
 from quorum.evaluation.trajectory import Score, Trajectory, score_trajectory
 from quorum.pipeline.folder import check_writable, staged
 from quorum.pipeline.result import TRAJECTORY
@@ -71,8 +72,7 @@ def evaluate_tum(root: Path, estimator: Estimator, output: Path, overwrite: bool
 
 def find_scenes(root: Path) -> dict[str, Path]:
     """Return the folders with an `rgb.txt` at or below `root`, named by their path from it."""
-    folders = _walk(root, frozenset()) if root.is_dir() else ()
-    scenes = {root.resolve().name if path == root else path.relative_to(root).as_posix(): path for path in folders}
+    scenes = scenes_under(root, lambda folder: (folder / FRAME_LIST).is_file())
     if not any((scene / GROUND_TRUTH).is_file() for scene in scenes.values()):
         raise QuorumError(f"found no folder with {FRAME_LIST} and {GROUND_TRUTH} at or under {root}")
     return scenes
@@ -93,12 +93,3 @@ def saved_estimator(path: Path, root: Path) -> Estimator:
         raise QuorumError(f"{path} has neither {name}/{TRAJECTORY} nor {name}.txt")
 
     return read
-
-
-def _walk(folder: Path, above: frozenset[Path]) -> Iterator[Path]:
-    """Data sets are often linked into place, so links are followed, except those that lead back up."""
-    if (folder / FRAME_LIST).is_file():
-        yield folder
-    elif folder.resolve() not in above:
-        for child in sorted(folder.glob("[!.]*/")):
-            yield from _walk(child, above | {folder.resolve()})

@@ -67,5 +67,6 @@ def tracking_warnings(slam: Slam) -> list[str]:
         )
     if flat := segments - len(slam.graph.solid):
         where = "" if segments == 1 else f" in {flat} of the segments"
-        warnings.append(f"no parallax{where}: the camera stood still or only turned, so depth is unobserved")
+        depth = "the network's alone" if slam.depth_network else "unobserved"
+        warnings.append(f"no parallax{where}: the camera stood still or only turned, so depth is {depth}")
     return warnings

@@ -41,7 +41,7 @@ class KeyframeGraph:
 
 def keyframe_graph(session: Session) -> KeyframeGraph:
     """Solve what a session has tracked so far, and return the graph of its largest segment."""
-    route = session._route
+    route = session.route
     if not isinstance(route, Tracked) or not route.slam.graph.solid:
         raise QuorumError("there is no keyframe graph: the session has tracked no frames with parallax")
     slam, graph = route.slam, route.slam.graph

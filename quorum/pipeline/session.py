@@ -76,7 +76,7 @@ class Session:
             prompts = text_encoder(encoder.language_model).encode_cached(PROMPTS).to(self.device)
             self._semantics = Semantics(encoder, prompts, Field(self.config.field.dimensions, encoder.language_model))
         self._loading = time.perf_counter() - self._started
-        self._route: Route | None = None
+        self.route: Route | None = None
         self._result: Run | None = None
         self._size = self._working_size = (0, 0)
         self._previewed = False
@@ -84,7 +84,7 @@ class Session:
     @property
     def keyframes(self) -> int:
         """How many keyframes there are so far."""
-        return 0 if self._route is None else self._route.keyframes
+        return 0 if self.route is None else self.route.keyframes
 
     def preview(self, frames: Iterable[Frame]) -> None:
         """Let a calibration network see the first seconds. Without one, `frames` is not read."""
@@ -126,7 +126,7 @@ class Session:
         if pose is not None and not is_rigid(np.asarray(pose)):
             raise QuorumError("a given pose must be a rigid 4x4 matrix")
         height, width = image.shape[:2]
-        route = self._route or self._start(image)
+        route = self.route or self._start(image)
         if (width, height) != self._size:
             raise QuorumError(f"the frames change size from {self._size[0]}x{self._size[1]} to {width}x{height}")
         working = np.asarray(cv2.resize(image, self._working_size, interpolation=cv2.INTER_AREA), np.uint8)
@@ -158,18 +158,18 @@ class Session:
         self._working_size = CELL * round(scale * width / CELL), CELL * round(scale * height / CELL)
         working, stack, semantics = camera.resized(*self._working_size), self.stack, self._semantics
         if self._posed:
-            self._route = Untracked(Posed(working, self.config.tracking.keyframe_flow, semantics))
+            self.route = Untracked(Posed(working, self.config.tracking.keyframe_flow, semantics))
         else:
-            self._route = Tracked(Slam(self.config, working, stack.matcher, semantics, stack.depth, known=bool(known)))
-        return self._route
+            self.route = Tracked(Slam(self.config, working, stack.matcher, semantics, stack.depth, known=bool(known)))
+        return self.route
 
     def finish(self) -> Run:
         """Solve everything once more, and return the final poses with the map."""
-        if self._route is None:
+        if self.route is None:
             raise QuorumError("there are no frames")
         if self._result is None:
             with torch.no_grad():
-                self._result = self._collect(self._route)
+                self._result = self._collect(self.route)
         return self._result
 
     def _collect(self, route: Route) -> Run:

@@ -66,10 +66,10 @@ class Backend:
         state = batch.state
         if upset:  # some poses rested on a mover
             state = self._from_afar(problem, state).state
-        measured = any(keyframe.measured for keyframe in graph.keyframes)  # which leaves no doubt about near and far
-        if len(graph.keyframes) <= YOUNG and len(origins) == len(graph.solid) == 1 and not measured:
+        sensed = any(k.measured and k.measured.sensor for k in graph.keyframes)  # which tells near from far
+        if len(graph.keyframes) <= YOUNG and len(origins) == len(graph.solid) == 1 and not sensed:
             state = self._right_way_round(problem, state)
-        if not measured:
+        if state is not batch.state:
             problem = _around(problem, state)
         if _flow(batch, problem) > MIN_CALIBRATION_FLOW:
             solution = self.calibration.solve(self.adjuster, problem, state, iterations)

@@ -4,7 +4,6 @@ from functools import lru_cache
 
 import cv2
 import numpy as np
-import torch
 from torch import Tensor
 
 from quorum.geometry.keypoints import keypoints

@@ -15,7 +15,6 @@ from quorum.slam.consensus import Consensus, weigh
 from quorum.slam.graph import Batch, Graph, Keyframe, Shot
 from quorum.slam.linking import Linker
 from quorum.slam.loops import neighbourhood
-from quorum.slam.measured import Measured
 from quorum.slam.semantics import Semantics
 
 
@@ -100,12 +99,6 @@ class Frontend:
         self._solve_window(keyframe, embedding=True)
         self.consensus.vote([reference, keyframe])
         self.graph.sigma += 0.3 * (self._solve_window(keyframe, embedding=False) - self.graph.sigma)
-
-    def seed(self, keyframe: Keyframe, measured: Measured) -> None:
-        """Give a segment without parallax its depth, in metres, from one keyframe's measurement."""
-        measured.gain, keyframe.disparity, keyframe.precision = 1.0, measured.inverse_depth, measured.precision
-        keyframe.level = float(keyframe.disparity.median())
-        self.graph.solid.add(keyframe.segment)
 
     def _solve_window(self, keyframe: Keyframe, *, embedding: bool) -> float:
         members = self.graph.segment(keyframe.segment)

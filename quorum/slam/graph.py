@@ -65,6 +65,11 @@ class Keyframe(Shot):
         small = functional.adaptive_avg_pool2d(self.image.movedim(-1, 0).float(), THUMBNAIL).flatten()
         return functional.normalize(small - small.mean(), dim=0)
 
+    def adopt(self, measured: Measured) -> None:
+        """Take a measurement as this keyframe's depth, in metres, where there has been no parallax."""
+        measured.gain, self.disparity, self.precision = 1.0, measured.inverse_depth, measured.precision
+        self.level = float(self.disparity.median())
+
     def rescale(self, factor: float) -> None:
         """Make the scene in front of this keyframe `factor` times as large."""
         self.disparity, self.level = self.disparity / factor, self.level / factor

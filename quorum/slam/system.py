@@ -106,6 +106,9 @@ class Slam:
             self.backend.finish()
         with self.stopwatch("final poses"):
             self.trajectory.finish()
+        for keyframe in self.graph.keyframes:
+            if keyframe.measured is not None and keyframe.segment not in self.graph.solid:
+                keyframe.adopt(keyframe.measured)
 
     def _step(self, frame: int, image: NDArray[np.uint8]) -> None:
         with self.stopwatch("tracking"):
@@ -201,8 +204,10 @@ class Slam:
 
     def _follow(self, keyframe: Keyframe) -> None:
         self.references, self.best_support, self.bootstrap = [keyframe], 0.0, None
-        if keyframe.measured is not None and keyframe.segment not in self.graph.solid:
-            self.frontend.seed(keyframe, keyframe.measured)
+        # A network's depth is too rough to start from: its first keyframes would be solved into its errors.
+        if keyframe.measured is not None and keyframe.measured.sensor and keyframe.segment not in self.graph.solid:
+            keyframe.adopt(keyframe.measured)
+            self.graph.solid.add(keyframe.segment)
         if keyframe.segment in self.graph.solid:
             # The second reference is the best-founded view of this place, which outlasts a passing mover.
             self.references += self.linker.nearby(keyframe, list(keyframe.edges))[:1]

@@ -9,7 +9,6 @@ import numpy as np
 from pydantic import (
     BaseModel,
     ConfigDict,
-    NonNegativeFloat,
     PositiveFloat,
     PositiveInt,
     ValidationError,
@@ -38,7 +37,7 @@ class _CameraFile(BaseModel):
     h: PositiveInt
     k1: float = 0.0
     k2: float = 0.0
-    readout: NonNegativeFloat = 0.0
+    readout: float = 0.0
 
     @model_validator(mode="before")
     @classmethod

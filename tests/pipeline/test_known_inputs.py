@@ -118,6 +118,16 @@ def test_a_depth_network_gives_metres_though_its_scale_wavers(clip):
     assert travel(run.poses) == pytest.approx(travel(clip.poses), rel=0.08)
 
 
+def test_a_still_camera_gets_its_depth_from_the_network(clip):
+    stack = Stack(PatchMatcher(), None, depth=lambda _: torch.from_numpy(clip.depths[0]))
+    session = quorum.Session(quorum.load_config("geometry"), "cpu", stack=stack)
+    for time in range(3):
+        session.track(clip.images[0], time)
+    run = session.finish()
+    assert depth_error(run, clip) < 0.02
+    assert run.map.scale.metric
+
+
 def test_a_calibration_network_starts_the_focal_length(scene, tmp_path):
     for n in range(3):
         (tmp_path / f"{n}.png").write_bytes((scene / "rgb" / "0.png").read_bytes())

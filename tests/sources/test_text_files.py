@@ -88,3 +88,9 @@ def test_a_calibration_that_cannot_be_honoured_is_refused(file, change):
     file.write_text(json.dumps(CALIBRATION | change))
     with pytest.raises(QuorumError, match=next(iter(change))):
         read_camera(file)
+
+
+def test_a_shutter_that_sweeps_upwards_is_read_back(tmp_path):
+    camera = Camera(64, 48, 60.0, 60.0, 31.5, 23.5, readout=-0.02)
+    write_camera(tmp_path / "camera.json", camera)
+    assert read_camera(tmp_path / "camera.json") == camera
