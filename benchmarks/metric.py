@@ -15,7 +15,7 @@ from scipy.spatial.transform import Rotation
 
 import quorum
 from quorum.evaluation.trajectory import associate, score_trajectory
-from quorum.metric.segments import main_views
+from quorum.mapping.views import main_views
 from quorum.sources import read_trajectory
 
 AXES = dict(zip(("x", "y", "z", "-x", "-y", "-z"), np.concatenate([np.eye(3), -np.eye(3)]), strict=True))

@@ -7,7 +7,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from quorum.geometry.grid import inside
 from quorum.geometry.pose import inverse, to_vectors, transform
 from quorum.geometry.view import EARLIER_VISIT
 from quorum.mapping import Map
@@ -96,10 +95,7 @@ def _visible(world: Map, views: Tensor, points: Tensor) -> Tensor:
     height, width = world.views.disparity.shape[1:]
     camera = world.camera.resized(width, height)
     local = transform(inverse(world.views.T_world_camera[views]), points.double()).float()
-    pixels, depth = camera.project(local).nan_to_num(-1), local[..., 2]
-    # Far outside the image a lens polynomial folds back into it.
-    corners = camera.unproject(torch.cartesian_prod(*(torch.tensor([-0.5, side - 0.5]) for side in (width, height))))
-    ahead = local.norm(dim=-1) < depth * corners.norm(dim=-1).max()
+    (pixels, shown), depth = camera.sees(local), local[..., 2]
     x, y = (pixels[..., axis].round().clamp(0, side - 1).long() for axis, side in enumerate((width, height)))
     hidden = ((1 - DEPTH_SLACK) * depth - world.voxel_size) * world.views.disparity[views[:, None], y, x] > 1
-    return ahead & inside(pixels.mT, height, width) & ~hidden
+    return shown & ~hidden

@@ -19,7 +19,7 @@ from quorum.geometry.similarity import Similarity
 from quorum.geometry.view import EARLIER_VISIT
 from quorum.mapping import Map
 from quorum.mapping.objects import MotionClass
-from quorum.metric.segments import main_views
+from quorum.mapping.views import main_views
 from quorum.pipeline.folder import check_writable, staged
 from quorum.pipeline.result import Run
 

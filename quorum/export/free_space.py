@@ -18,7 +18,6 @@ class FreeSpace:
         self.views, self.masks = world.views, mappable(world.views)
         self.camera = world.camera.resized(self.masks.shape[2], self.masks.shape[1])
         self.rays = self.camera.rays()
-        self.widest = self.rays[..., :2].abs().amax((0, 1))  # beyond it, a lens polynomial can fold back into the image
 
     def bounds(self, view: int, reach: float) -> Tensor:
         """Return the corners (2, 3) of the box around a camera and what it saw, at most `reach` away on each axis."""
@@ -30,9 +29,8 @@ class FreeSpace:
     def passes(self, view: int, points: Tensor, margin: float = 0.0) -> Tensor:
         """Return which points (n, 3) are nearer than the surface behind them, by `margin` of their depth."""
         local = transform(inverse(self.views.T_world_camera[view]).float(), points.float())
-        ahead = (local[:, :2].abs() < self.widest * local[:, 2:]).all(1)
-        last = torch.tensor([self.camera.width, self.camera.height]) - 1
-        x, y = self.camera.project(local[ahead]).round().long().clamp(0 * last, last).T
+        pixels, ahead = self.camera.sees(local)
+        x, y = pixels[ahead].round().long().T
         nearest = F.max_pool2d(self.views.disparity[view][None], WINDOW, 1, WINDOW // 2)[0]
         return ahead.masked_scatter(
             ahead, self.masks[view, y, x] & (nearest[y, x] * local[ahead, 2] * (1 + margin) < 1)

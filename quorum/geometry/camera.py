@@ -7,6 +7,7 @@ from torch import Tensor
 
 UNDISTORT_STEPS = 8
 MIN_RADIAL_SLOPE = 0.05
+FOLD_MARGIN = 1.02  # of the angle to the furthest corner
 MAX_GAIN = 2.5  # beyond the fold of a lens polynomial there is no ray, but the answer stays finite
 
 
@@ -83,6 +84,15 @@ class Camera:
     def project(self, points: Tensor) -> Tensor:
         """Return the pixels (..., 2) of camera-frame points (..., 3)."""
         return project(points, self.intrinsics().to(points))
+
+    def sees(self, points: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the finite pixels (..., 2) of camera-frame points (..., 3), and which of them the image shows."""
+        pixels, size = self.project(points), points.new_tensor([self.width, self.height])
+        shown = ((pixels > -0.5) & (pixels < size - 0.5)).all(-1) & (points[..., 2] > 0)
+        if self.k1 or self.k2:  # a lens polynomial folds points from far outside the view back into the image
+            widest = self.unproject(size * points.new_tensor([[0], [1]]) - 0.5).abs().amax(0)
+            shown &= points[..., :2].norm(dim=-1) < FOLD_MARGIN * widest[:2].norm() * points[..., 2]
+        return pixels.nan_to_num(-1, -1, -1), shown
 
     def unproject(self, pixels: Tensor) -> Tensor:
         """Return the rays (..., 3), with z = 1, through pixels (..., 2)."""

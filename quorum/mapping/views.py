@@ -72,6 +72,11 @@ class PackedViews(Sequence[DepthView]):
             image=Pictures(self.jpeg, self.jpeg_ends)[index],
         )
 
+    @property
+    def main(self) -> list[int]:
+        """The indices of the `main_views`."""
+        return main_views(self.segments).nonzero()[:, 0].tolist()
+
     def extended(self, more: "PackedViews") -> "PackedViews":
         """Return these views and then `more`, whose grids have the same sizes."""
         if not len(more):
@@ -82,3 +87,8 @@ class PackedViews(Sequence[DepthView]):
     def transformed(self, change: Similarity) -> "PackedViews":
         """Return the same views in another world frame."""
         return replace(self, T_world_camera=change.poses(self.T_world_camera), disparity=self.disparity / change.scale)
+
+
+def main_views(segments: Tensor) -> Tensor:
+    """Return which keyframes (v,) are in the segment that has the most. The others' frames and units are unrelated."""
+    return segments == segments.mode().values if len(segments) else segments.bool()

@@ -14,7 +14,7 @@ from quorum.mapping.naming import category_odds
 from quorum.mapping.objects import MapObject
 from quorum.mapping.regions import components
 from quorum.mapping.search import voxel_language
-from quorum.metric.segments import main_views
+from quorum.mapping.views import main_views
 from quorum.metric.sizes import Measure, usual_sizes
 
 MAX_VOXELS = 100_000  # that are tested for being level

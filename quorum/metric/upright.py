@@ -14,11 +14,11 @@ from quorum.geometry.pose import from_parts
 from quorum.geometry.similarity import Similarity
 from quorum.geometry.view import DepthView
 from quorum.mapping.frame import Ground
+from quorum.mapping.views import main_views
 from quorum.metric.edges import edge_planes
 from quorum.metric.gravity import FULL_EDGES, Cues, find_vertical
 from quorum.metric.labels import floors_and_lying
 from quorum.metric.patches import Patches, flat_patches
-from quorum.metric.segments import main_views
 
 MAX_VIEWS = 32
 LEVEL = math.cos(math.radians(15))

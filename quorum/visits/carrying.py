@@ -7,11 +7,10 @@ from scipy.spatial import KDTree
 from torch import Tensor
 
 from quorum.geometry import Camera
-from quorum.geometry.grid import inside, sample
+from quorum.geometry.grid import sample
 from quorum.geometry.pose import transform
 from quorum.geometry.view import EARLIER_VISIT, DepthView
 from quorum.mapping import Map
-from quorum.visits.presence import main_views
 
 Region = tuple[float, float, float, float]
 
@@ -21,12 +20,12 @@ def carried_view(earlier: Map, index: int, later: Map, kept: Tensor, radius: flo
 
     The rest of it shows what has been seen again since, or is no longer there.
     """
-    view, model = earlier.views[index], later.views[main_views(later)[0]]
+    view, model = earlier.views[index], later.views[later.views.main[0]]
 
     def redrawn(grids: Tensor, like: Tensor) -> tuple[Tensor, Tensor]:
         rays = later.camera.resized(like.shape[1], like.shape[0]).rays()
-        position = earlier.camera.resized(grids.shape[2], grids.shape[1]).project(rays).permute(2, 0, 1)[None]
-        return sample(grids[None].float(), position)[0], inside(position, *grids.shape[1:])[0]
+        pixels, shown = earlier.camera.resized(grids.shape[2], grids.shape[1]).sees(rays)
+        return sample(grids[None].float(), pixels.permute(2, 0, 1)[None])[0], shown
 
     (disparity, confidence), covered = redrawn(torch.stack([view.disparity, view.confidence]), model.disparity)
     rays = later.camera.resized(disparity.shape[1], disparity.shape[0]).rays()

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from quorum.geometry.grid import inside, resize, sample
+from quorum.geometry.grid import resize, sample
 from quorum.geometry.pose import inverse, transform
 from quorum.mapping import Map
 from quorum.mapping.surface import TRUSTED
@@ -16,7 +16,6 @@ DEPTH_ERROR = 0.2  # likewise, on blank surfaces
 COLOUR_TOLERANCE = 0.07  # of the full range, beyond the colours of the pixels around
 SHADE = 1.3  # the factor by which light may differ, beyond the change of the whole view
 MIN_VIEWS = 2
-FIELD_MARGIN = 1.2  # a distorted lens folds points from far outside its view back into the image
 
 
 class Sight(NamedTuple):
@@ -43,24 +42,15 @@ class Sight(NamedTuple):
         return 2 * self.confirmed > self.recoloured + self.passed
 
 
-def main_views(world: Map) -> list[int]:
-    """Return the views of the largest segment; the others' places are unknown."""
-    segments = world.views.segments
-    return (segments == segments.mode().values).nonzero()[:, 0].tolist() if len(segments) else []
-
-
 def sight(points: Tensor, colours: Tensor, world: Map) -> Sight:
     """Look for points (n, 3) of these uint8 colours in the views of a map in the same frame."""
     counts = torch.zeros(4, len(points), dtype=torch.int32)
     height, width = world.views.disparity.shape[1:]
     camera = world.camera.resized(width, height)
-    reach = FIELD_MARGIN * camera.rays()[..., :2].abs().amax((0, 1))
-    for view in map(world.views.__getitem__, main_views(world)):
+    for view in map(world.views.__getitem__, world.views.main):
         local = transform(inverse(view.T_world_camera).float(), points)
-        ahead = (local[:, :2].abs() < reach * local[:, 2:]).all(1).nonzero()[:, 0]
-        pixels = camera.project(local[ahead])
-        shown = inside(pixels, height, width)
-        ahead, position = ahead[shown], pixels[shown].T[None, :, None]
+        pixels, shown = camera.sees(local)
+        ahead, position = shown.nonzero()[:, 0], pixels[shown].T[None, :, None]
         if not len(ahead):
             continue
         image = resize(view.image.permute(2, 0, 1)[None] / 255, (height, width))[0]

@@ -14,7 +14,7 @@ from quorum.geometry.registration import register
 from quorum.geometry.similarity import Similarity
 from quorum.mapping import Map
 from quorum.mapping.surface import TRUSTED
-from quorum.visits.presence import main_views, sight
+from quorum.visits.presence import sight
 
 FEATURES = 400
 LATER_VIEWS = 24
@@ -44,7 +44,7 @@ class _Matches(NamedTuple):
 
 def relocalise(earlier: Map, later: Map) -> Similarity:
     """Return the change from the frame of `later` to that of `earlier`, or raise if they share no place."""
-    known, views = [_landmarks(earlier, n) for n in main_views(earlier)], main_views(later)
+    known, views = [_landmarks(earlier, n) for n in earlier.views.main], later.views.main
     pairs = []
     for view in views[:: max(1, math.ceil(len(views) / LATER_VIEWS))]:
         seen = _landmarks(later, view)

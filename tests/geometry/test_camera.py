@@ -52,3 +52,13 @@ def test_a_centred_camera_stays_centred_when_resized():
 
 def test_the_solver_vector_holds_the_whole_camera():
     assert Camera.centred(752, 480, 1.0).with_intrinsics(WIDE.intrinsics()) == WIDE
+
+
+def test_a_camera_sees_its_own_rays_but_nothing_behind_it_or_folded_into_its_image():
+    camera = Camera(64, 48, 60.0, 60.0, 30.0, 25.0, k1=-0.15)
+    assert camera.sees(camera.rays())[1].all()
+    points = torch.tensor([[0.0, 0, -1], [2.58, 0, 1], [0, 0, 0]])
+    pixels, shown = camera.sees(points)
+    assert pixels[1].tolist() == pytest.approx([30, 25], abs=1)
+    assert pixels.isfinite().all()
+    assert not shown.any()
