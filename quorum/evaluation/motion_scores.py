@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import cv2
 import numpy as np
@@ -33,6 +34,10 @@ class MotionScore:
     figures: Figures = field(default_factory=dict)
     ablations: dict[str, Figures] = field(default_factory=dict)  # the AP of each question, by ranking
     forecasts: list[tuple[float, bool]] = field(default_factory=list)  # each object's probability, and if it moved
+
+    def to_json(self) -> dict[str, Any]:
+        """Return the figures and the ablations."""
+        return {**self.figures, "ablations": self.ablations}
 
 
 def average_precision(ranked: Iterable[int], wanted: Collection[int]) -> float | None:
@@ -82,7 +87,9 @@ def score_motion(run: Run, truth: Truth) -> MotionScore:
         score.figures["placement_m"] = _placement(run, truth, [(thing, identity[thing.id]) for thing in movers])
     else:
         false = sum(not _covered(run, truth, thing) for thing in movers)
-    score.figures |= {"objects": len(world.objects), "movers": len(movers), "false_movers": false}
+    score.figures |= {"objects": len(world.objects), "movers": len(movers), "false_movers": false} | calibration(
+        score.forecasts
+    )
     return score
 
 

@@ -30,12 +30,12 @@ class Expected(NamedTuple):
 
 
 def roughness(disparity: Tensor) -> Tensor:
-    """Return how far disparities (n, h, w) depart from a plane within each cell's patch."""
+    """Return how far disparities (n, h, w) depart from the plane through their neighbours."""
     mean = functional.avg_pool2d(functional.pad(disparity, (1, 1, 1, 1), mode="replicate"), 3, 1)
-    return _dilated((mean - disparity).abs())
+    return (mean - disparity).abs()
 
 
-def _dilated(grids: Tensor) -> Tensor:
+def dilated(grids: Tensor) -> Tensor:
     """Return the largest of each 3x3 cells. This is several times faster than pooling."""
     padded = functional.pad(grids, (1, 1, 1, 1), mode="replicate")
     rows = padded[:, :-2].maximum(padded[:, 1:-1]).maximum(padded[:, 2:])
@@ -102,15 +102,15 @@ class Backdrop:
         trusted = visible & (confidence > TRUSTED) & (stability > TRUSTED)
         least = torch.full((count,), torch.inf)
         least.scatter_reduce_(0, cell, disparity.where(trusted, torch.inf).flatten(), "amin")
-        least = -_dilated(_dilated(-least.view(-1, height, width)))
+        least = -dilated(dilated(-least.view(-1, height, width)))
         for _ in range(HOLE):  # a gap in the map is no deeper than its rim, or the keyframes would have measured it
-            least = least.where(least.isfinite(), -_dilated(-least))
+            least = least.where(least.isfinite(), -dilated(-least))
         least = least.nan_to_num(posinf=0)
         mean = (total / mass).nan_to_num(float(grids[:, 0].median()))
         return Expected(fill(mean, 2 * mass.clamp(max=0.5)), least, (stable + 0.05) / (hits + 0.1))
 
     def _sensed(self, frame: int) -> tuple[Tensor, Tensor]:
-        """Return the sensor's z at each cell (h, w), or 0, and how far its patch departs from a plane."""
+        """Return the sensor's z at each cell (h, w), or 0, and how far it departs from a plane."""
         if frame not in self.footage.depths:
             return torch.zeros(self.shape), torch.zeros(self.shape)
         z = self.footage.depths[frame].float().cpu().nan_to_num(0, 0, 0)[1::2, 1::2]

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 
 from quorum.motion.observation import Looks, evidence, watch
@@ -14,8 +15,9 @@ from quorum.motion.tubes import Tube, by_kind, by_motion, find_tubes
 
 LEAST_VOTES, PLAIN_VOTES = 12.0, 150.0  # for a track to be followed, and to be beyond doubt
 LEAST_NODES = 40
-UNNAMED = 0.75  # the movability of a thing that has not been named yet
-HOPELESS = -4.0  # evidence
+WAKE = 7  # cells across: shadows, and what a mover covers or uncovers, seem to move with it
+UNNAMED, LIKELY = 0.55, 0.8  # the movability of a thing without a name, and the most that naming is apt to give it
+HOPELESS = -3.0  # evidence
 
 
 class Candidate(NamedTuple):
@@ -30,9 +32,9 @@ def find_candidates(probes: Probes, semantic: bool) -> dict[int, Candidate]:
     tracks = reunite(describe(find_tubes(probes, by_motion), probes))
     tracks = [track for track in tracks if track.votes[0] > LEAST_VOTES]
     spread(probes, tracks)
+    plain = [number for number, track in enumerate(tracks, 1) if track.votes[0] > PLAIN_VOTES]
     if semantic:
-        plain = np.array([False, *(track.votes[0] > PLAIN_VOTES for track in tracks)])
-        tubes = find_tubes(probes, lambda probe, shape: by_kind(probe, shape, plain[probe["track"]]))
+        tubes = find_tubes(probes, lambda probe, shape: by_kind(probe, shape, np.isin(probe["track"], plain)))
         for track in describe(_suspicious([t for t in tubes if t.size >= LEAST_NODES], probes), probes, 0):
             tracks.append(track)
             for index, nodes in track.nodes.items():
@@ -40,12 +42,20 @@ def find_candidates(probes: Probes, semantic: bool) -> dict[int, Candidate]:
                 probe["track"][nodes] = len(tracks)
                 probes[index] = probe
     numbered = ((index, probes[index]) for index in range(len(probes) if tracks else 0))
-    looks = watch(probes, ((n, p, p["track"][probes.on_cells(p)]) for n, p in numbered if p["track"].any()))
+    looks = watch(probes, ((n, p, _clear(probes, p, plain)) for n, p in numbered if p["track"].any()))
     return {
         number: Candidate(seen, tracks[number - 1].colours)
         for number, seen in sorted(looks.items())
-        if evidence(seen, UNNAMED) > HOPELESS
+        if evidence(seen, LIKELY) > HOPELESS
     }
+
+
+def _clear(probes: Probes, probe: Probe, plain: list[int]) -> Array:
+    """Return the track of each cell, leaving out the lesser tracks where a plain mover's wake may explain them."""
+    node = probes.on_cells(probe)
+    large = np.isin(probe["track"], plain)[node]
+    wake = cv2.dilate(large.astype(np.uint8), np.ones((WAKE, WAKE), np.uint8)) > 0
+    return probe["track"][node] * (large | ~wake)
 
 
 def _suspicious(tubes: list[Tube], probes: Probes) -> Iterable[Tube]:
@@ -67,4 +77,4 @@ def _suspicious(tubes: list[Tube], probes: Probes) -> Iterable[Tube]:
             yield index, probe, owner[probes.on_cells(probe)]
 
     looks = watch(probes, owners())
-    return [tubes[number - 1] for number, seen in sorted(looks.items()) if evidence(seen, UNNAMED) > HOPELESS]
+    return [tubes[number - 1] for number, seen in sorted(looks.items()) if evidence(seen, LIKELY) > HOPELESS]

@@ -6,7 +6,7 @@ from torch import Tensor
 from quorum.geometry.camera import pixel_grid
 from quorum.geometry.pose import transform
 from quorum.geometry.registration import register
-from quorum.motion.backdrop import roughness
+from quorum.motion.backdrop import dilated, roughness
 from quorum.motion.flow import Flows, bounds, fit_disparity, squared_error, trace, weighted
 
 MIN_SIGMA = 0.008  # cells; interpolation is this far off even in a flawless image
@@ -59,7 +59,7 @@ def compensate(flows: Flows) -> tuple[Flows, Tensor]:
     static = flows.static + (coefficients @ basis.flatten(2)[:, None]).view_as(flows.static)
     travel = (static - cells.movedim(-1, 0)).square().sum(2)
     variance = TAILS * variance * spread[:, None] + MIN_SIGMA**2 + POSE_SIGMA**2 * travel
-    variance = variance + (STRADDLE * roughness(disparity))[:, None].square() * flows.slope.square().sum(2)
+    variance = variance + (STRADDLE * dilated(roughness(disparity)))[:, None].square() * flows.slope.square().sum(2)
     return flows._replace(static=static), variance.sqrt()
 
 

@@ -19,6 +19,7 @@ from quorum.matching import Matcher
 from quorum.models import Encoder
 from quorum.motion.backdrop import Backdrop
 from quorum.motion.candidates import UNNAMED, Candidate, find_candidates
+from quorum.motion.depths import with_movers
 from quorum.motion.ghosts import find_ghosts
 from quorum.motion.masks import draw_masks
 from quorum.motion.movers import find_movers
@@ -64,7 +65,7 @@ class Evidence:
             first = max((thing.id for thing in world.objects), default=0) + 1
             objects += [replace(mover.thing, id=number) for number, mover in enumerate(movers, first)]
             world = world.keeping(~torch.isin(world.members, torch.tensor(ghosts, dtype=torch.int64)))
-            world = replace(world, objects=tuple(objects))
+            world = with_movers(replace(world, objects=tuple(objects)), movers, probes, footage)
         else:
             moved = _unnamed(self.candidates)
         levels = {number: moved[number] * activity(self.candidates[number].looks, len(probes)) for number in moved}

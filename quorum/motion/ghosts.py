@@ -1,6 +1,7 @@
 """Which objects of the static map are a mover, fused while it stood still."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import cv2
 import numpy as np
@@ -11,14 +12,15 @@ from quorum.geometry.grid import inside
 from quorum.mapping import Map
 from quorum.mapping.naming import is_surface
 from quorum.mapping.objects import MapObject
-from quorum.motion.movers import Mover, akin
+from quorum.motion.movers import Mover, akin, gap
 from quorum.motion.observation import Looks
 from quorum.motion.superpixels import SHADES
 from quorum.motion.tracks import colour_bins, histogram, likeness
 
 NEAR = 0.3  # of a mover's longest side, beyond its box
-SCRAP = 0.25  # of the area of a mover's largest side; less is a smear of its outline, and may have any colour
-ALIKE = 0.6  # colours
+SCRAP = 0.15  # of the area of a mover's largest side; less is a smear of its outline, and may have any colour
+SOON = 10  # probes
+ALIKE = 0.65  # colours
 SAMPLES = 64
 SEEN_THROUGH = 0.9  # the ratio of depths from which a view sees past a voxel
 
@@ -40,18 +42,18 @@ def _is_ghost(world: Map, thing: MapObject, looks: Looks | None, mover: Mover) -
     boxes, voxels = mover.course.boxes, (world.members == thing.id).nonzero()[:, 0]
     if not len(voxels):
         return False
-    offsets = np.array(thing.box.centre) - np.array([box.centre for box in boxes])
-    local = np.einsum("nij,nj->ni", np.array([box.axes for box in boxes]), offsets)
-    gaps = np.linalg.norm((np.abs(local) - size / 2).clip(0), axis=1) / size.max()
-    shown = [] if looks is None else looks.index[looks.cells > 0.2 * looks.cells.max()]
-    together = np.isin([glimpse.index for glimpse in mover.course.glimpses], shown)
-    twin, near = (together & (gaps > 2 * NEAR)).sum() > 2 + 0.3 * together.sum(), gaps.min() < NEAR
+    gaps = np.array([gap(replace(box, size=mover.thing.box.size), thing.box.centre) for box in boxes]) / size.max()
+    shown = np.empty(0) if looks is None else looks.index[looks.cells > 0.2 * looks.cells.max()]
+    delays = np.abs(np.array([[glimpse.index] for glimpse in mover.course.glimpses]) - shown).min(1, initial=SOON)
+    twin, near = ((delays == 0) & (gaps > 2 * NEAR)).sum() > 2 + 0.3 * (delays == 0).sum(), gaps.min() < NEAR
     if len(voxels) * world.voxel_size**2 < SCRAP * np.sort(size)[1:].prod() and near and not twin:
         return True
     lab = cv2.cvtColor(world.colours[voxels].numpy()[None], cv2.COLOR_RGB2Lab)[0] * SHADES
     if likeness(histogram(colour_bins(lab), np.ones(len(lab))), mover.colours) < ALIKE:
         return False
-    return bool(near and not twin) or (bool(near or not twin) and _vacated(world, voxels) > 0.5)
+    if not twin and ((delays < SOON) & (gaps < NEAR / 2)).any():  # the track begins or ends in it
+        return True
+    return bool(near or not twin) and _vacated(world, voxels) > 0.5
 
 
 def _vacated(world: Map, voxels: Tensor) -> float:

@@ -17,6 +17,7 @@ class Residuals(NamedTuple):
 
     distance: Tensor  # (frames, h, w): Mahalanobis, from standing still; 0 where nothing was measured
     plain: Tensor  # the same without uncertainty: a length, in units that put its threshold at τ too
+    proven: Tensor  # in [0, 1]: how surely a sensor saw the surface leave, which needs no texture
     say: Tensor  # how well a motion would have shown, in [0, 1]
     motion: Tensor  # (frames, 3, h, w): the direction of the unexplained motion, forwards in time
     disparity: Tensor  # (frames, h, w): the best static explanation
@@ -45,6 +46,7 @@ def monocular_residuals(flows: Flows, sigma: Tensor) -> Residuals:
     return Residuals(
         distance=squared_error(precision, left).sum(1).sqrt(),
         plain=(left.square().sum((1, 2)) / found.sum(1).clamp(min=1)).sqrt() * (THRESHOLD / PLAIN),
+        proven=torch.zeros_like(disparity),
         say=(trace(information).sum(1) - absorbed).clamp(0, 1),
         motion=torch.cat([left[:, 1] - left[:, 0], torch.zeros_like(change[:, None])], 1),
         disparity=disparity,

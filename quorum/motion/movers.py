@@ -9,7 +9,7 @@ from quorum.field.store import Field
 from quorum.geometry.view import Footage
 from quorum.mapping import Map
 from quorum.mapping.naming import category_odds, kinship
-from quorum.mapping.objects import MapObject
+from quorum.mapping.objects import Box, MapObject, Vector
 from quorum.models import Encoder
 from quorum.motion.candidates import HOPELESS, Candidate
 from quorum.motion.observation import Looks, activity, evidence, observation
@@ -23,6 +23,8 @@ KIN = 0.3  # the probability that two things answer to related names, from which
 GAP = 0.06  # of the picture, between two things that are apart
 PART = 0.4  # of a mover's area in the picture
 SAME_COLOURS, SIMILAR_COLOURS = 0.8, 0.45
+BRIEF = 15  # probes; what only brushes the border of the picture for fewer shows too little to be told apart
+WITHIN, BESIDE = 0.08, 0.3  # of its longest side, by which a part's centre may lie outside it
 SAME_PLACE = 0.5  # of a mover's longest side
 DEBUG = []
 
@@ -82,22 +84,35 @@ def akin(a: MapObject, b: MapObject, model: str) -> bool:
 
 def _same(sure: Mover, other: Mover, model: str) -> bool:
     """Return whether a less certain mover is a part of another, or the same thing at another time."""
-    seen = {glimpse.index: glimpse for glimpse in sure.course.glimpses}
-    pairs = [(seen[glimpse.index], glimpse) for glimpse in other.course.glimpses if glimpse.index in seen]
+    slots, glimpses = {glimpse.index: slot for slot, glimpse in enumerate(sure.course.glimpses)}, other.course.glimpses
+    pairs = [(slots[glimpse.index], slot) for slot, glimpse in enumerate(glimpses) if glimpse.index in slots]
     a, b = (
-        np.array([[(*glimpse.region, glimpse.area) for glimpse in pair] for pair in pairs])
-        .reshape(-1, 2, 5)
-        .swapaxes(0, 1)
+        np.array([(*course.glimpses[pair[side]].region, course.glimpses[pair[side]].area) for pair in pairs]).reshape(
+            -1, 5
+        )
+        for side, course in enumerate((sure.course, other.course))
     )
-    apart = (np.maximum(a, b)[:, :2] - np.minimum(a, b)[:, 2:4]).max(1, initial=0) > GAP
-    if apart.sum() > 2 + 0.2 * len(other.course.glimpses) or not akin(sure.thing, other.thing, model):
+    apart = (np.maximum(a, b)[:, :2] - np.minimum(a, b)[:, 2:4]).max(1) > GAP
+    if apart.sum() > 2 + 0.25 * len(pairs):
         return False
-    alike = likeness(sure.colours, other.colours)
-    if len(pairs) > 0.5 * len(other.course.glimpses):
-        return bool(b[:, 4].sum() < PART * a[:, 4].sum()) or alike > SAME_COLOURS
+    related, alike = akin(sure.thing, other.thing, model), likeness(sure.colours, other.colours)
+    if len(pairs) > 0.3 * len(glimpses):
+        boxes = [(sure.course.boxes[here], other.course.boxes[there]) for here, there in pairs]
+        outside = np.median([gap(whole, part.centre) / max(whole.size) for whole, part in boxes])
+        small = bool(b[:, 4].sum() < PART * a[:, 4].sum())
+        return bool(outside < (BESIDE if related and small else WITHIN)) and (related or small)
     here, there = (np.median([box.centre for box in mover.course.boxes], 0) for mover in (sure, other))
     near = np.linalg.norm(here - there) < SAME_PLACE * max(sure.thing.box.size)
-    return alike > (SIMILAR_COLOURS if near else SAME_COLOURS)
+    glimpsed = len(glimpses) < BRIEF and not any(glimpse.whole for glimpse in glimpses)
+    if glimpsed or near:
+        return alike > (SIMILAR_COLOURS if related else SAME_COLOURS)
+    return related and alike > SAME_COLOURS
+
+
+def gap(box: Box, point: Vector) -> float:
+    """Return how far a point is outside a box."""
+    local = np.array(box.axes) @ np.subtract(point, box.centre)
+    return float(np.linalg.norm((np.abs(local) - np.array(box.size) / 2).clip(0)))
 
 
 def _joined(sure: Mover, other: Mover, probes: Probes, footage: Footage) -> Mover:

@@ -13,7 +13,7 @@ from scipy.special import expit
 
 from quorum.mapping.objects import Observation
 from quorum.motion.monocular import THRESHOLD
-from quorum.motion.probes import INSTABILITY, Probe, Probes
+from quorum.motion.probes import INSTABILITY, TRUST, UNMAPPED, Probe, Probes
 from quorum.motion.superpixels import Array
 
 CALIBRATION = Path(__file__).with_name("calibration.json")
@@ -25,7 +25,16 @@ ACTIVE, SHARPNESS = (
     14.0,
 )  # the share of a mover's cells from which it is moving at that time, and log odds per unit
 # Log odds of having moved, per unit of each of `cues`.
-WEIGHTS = {"bias": -17.0, "extent": 1.2, "score": 1.0, "confidence": 4.0, "instability": 3.0, "prior": 6.0}
+WEIGHTS = {
+    "bias": -19.5,
+    "extent": 1.25,
+    "duration": 0.6,
+    "score": 0.8,
+    "confidence": 1.5,
+    "instability": 2.5,
+    "unmapped": 3.0,
+    "prior": 9.0,
+}
 
 
 class Looks(NamedTuple):
@@ -39,6 +48,7 @@ class Looks(NamedTuple):
     distance: Array  # the 75th percentile
     confirmed: Array  # the share of its superpixels' votes that are for moving
     instability: Array  # by the keyframes' consensus
+    unmapped: Array  # the share for which they found no depth
 
     def windowed(self, values: Array) -> Array:
         """Return the mean of one value for each look over a short window around it."""
@@ -66,12 +76,22 @@ def watch(probes: Probes, owners: Iterable[tuple[int, Probe, Array]]) -> dict[in
         numbers, slot, counts = np.unique(owner[chosen], return_inverse=True, return_counts=True)
         beyond, node = distance > THRESHOLD, probes.on_cells(probe)[chosen]
         weight = np.maximum(say, beyond) + 1e-3
-        parts = 1, beyond, probe["carried"][node, INSTABILITY], *direction.T
-        cells, moved, unstable, *heading = (np.bincount(slot, weight * part) for part in parts)
+        trust, unstable, unmapped = probe["carried"][node[:, None], [TRUST, INSTABILITY, UNMAPPED]].T
+        parts = 1, beyond, unstable, 0.5 + unmapped - trust / 2, *direction.T
+        cells, *sums = (np.bincount(slot, weight * part) for part in parts)
+        moved, unstable, unmapped, *heading = sums / cells
         ayes, noes = (np.bincount(slot, votes[node]) for votes in probe["votes"])
         quartile = distance[np.lexsort((distance, slot))][np.cumsum(counts) - 1 - counts // 4]
-        columns = index, probes.durations[index], cells, moved / cells, np.linalg.norm(heading, axis=0) / cells
-        table = np.stack(np.broadcast_arrays(*columns, quartile, ayes / (ayes + noes + 1e-6), unstable / cells), 1)
+        columns = (
+            cells,
+            moved,
+            np.linalg.norm(heading, axis=0),
+            quartile,
+            ayes / (ayes + noes + 1e-6),
+            unstable,
+            unmapped,
+        )
+        table = np.stack(np.broadcast_arrays(index, probes.durations[index], *columns), 1)
         for number, row in zip(numbers.tolist(), table, strict=True):
             rows[number].append(row)
     return {number: Looks.of(table) for number, table in rows.items()}
@@ -83,9 +103,11 @@ def cues(looks: Looks, movability: float) -> dict[str, float]:
     return {
         "bias": 1.0,
         "extent": float(np.log1p(excess.sum())),
+        "duration": float(np.log1p(np.count_nonzero(excess > 1))),
         "score": float(np.log(np.clip(looks.windowed(looks.distance).max(), 1, 30))),
         "confidence": float(looks.windowed(looks.share * looks.coherence).max()),
         "instability": float(np.average(looks.instability, weights=excess)),
+        "unmapped": float(np.average(looks.unmapped, weights=excess)),
         "prior": movability,
     }
 
@@ -96,14 +118,15 @@ def evidence(looks: Looks, movability: float) -> float:
 
 
 @cache
-def _calibration() -> tuple[list[float], list[float]]:
+def calibration() -> tuple[list[float], list[float]]:
+    """Return the knots of the isotonic regression from evidence to probability."""
     table = json.loads(CALIBRATION.read_text(encoding="utf-8"))
     return table["evidence"], table["probability"]
 
 
 def probability(odds: float) -> float:
     """Return the calibrated probability that a thing with this evidence moved."""
-    return float(np.interp(odds, *_calibration()))
+    return float(np.interp(odds, *calibration()))
 
 
 def observation(looks: Looks, movability: float) -> Observation:

@@ -41,6 +41,7 @@ class Course(NamedTuple):
     """A mover's boxes through time."""
 
     glimpses: list[Glimpse]
+    distances: Array  # of its near side
     boxes: list[Box]
 
     def waypoints(self, probes: Probes) -> tuple[Waypoint, ...]:
@@ -142,7 +143,8 @@ def plot_course(glimpses: list[Glimpse], probes: Probes, footage: Footage) -> Co
     """Return the boxes of a mover's glimpses, which are in the order of time."""
     origins = np.stack([footage.poses[probes.frames[glimpse.index]][:3, 3].numpy() for glimpse in glimpses])
     axes = np.stack([glimpse.axes for glimpse in glimpses])
-    low, high = distances(glimpses)[:, None] * np.stack([glimpse.bounds for glimpse in glimpses], 1)
+    away = distances(glimpses)
+    low, high = away[:, None] * np.stack([glimpse.bounds for glimpse in glimpses], 1)
     # Cut off by the top or bottom of the picture, it is as tall as where it was seen whole.
     if (whole := np.array([glimpse.whole for glimpse in glimpses])).any():
         tall, (top, bottom) = np.quantile((high - low)[whole, 2], 0.75), np.array([g.region for g in glimpses]).T[1::2]
@@ -154,6 +156,7 @@ def plot_course(glimpses: list[Glimpse], probes: Probes, footage: Footage) -> Co
     centres = origins + np.einsum("ni,nij->nj", (low + high) / 2 + size * [0.35, 0, 0], axes)
     return Course(
         glimpses,
+        away,
         [
             Box(_plain(c), _plain(s), (_plain(a[0]), _plain(a[1]), _plain(a[2])))
             for c, s, a in zip(centres, size, axes, strict=True)

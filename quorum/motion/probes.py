@@ -17,7 +17,7 @@ Probe = Any  # one record of `Probes.layout`
 
 CHANNELS = 32  # the field's leading components
 # What is carried from keyframes to the probes between them. All of it fades as the first channel does.
-TRUST, INSTABILITY, MOVABILITY, TOKEN = 0, 1, 2, slice(3, None)
+TRUST, INSTABILITY, UNMAPPED, MOVABILITY, TOKEN = 0, 1, 2, 3, slice(4, None)
 
 
 class Probes:
@@ -53,7 +53,7 @@ class Probes:
                 ("kinship", "f4", (len(OFFSETS), nodes)),
                 ("link", "u2", (2, nodes, LINKS)),
                 ("strength", "f4", (2, nodes, LINKS)),
-                ("carried", "f4", (nodes, CHANNELS + 3)),  # from the keyframes
+                ("carried", "f4", (nodes, CHANNELS + 4)),  # from the keyframes
                 ("moving", "f4", nodes),
                 ("track", "i4", nodes),  # set by `spread`: the mover that it belongs to, from 1, or 0
             ]

@@ -10,16 +10,17 @@ from torch.nn import functional
 from quorum.field.store import Field
 from quorum.geometry.view import DepthView
 from quorum.mapping import naming
+from quorum.motion.backdrop import TRUSTED
 from quorum.motion.lattice import OFFSETS, carry, cut, link, neighbours, smooth
-from quorum.motion.probes import CHANNELS, INSTABILITY, MOVABILITY, TOKEN, TRUST, Probe, Probes
+from quorum.motion.probes import CHANNELS, INSTABILITY, MOVABILITY, TOKEN, TRUST, UNMAPPED, Probe, Probes
 from quorum.motion.superpixels import Array
 
 COUPLING = 3.0
 COLOUR = 10.0  # the difference between neighbours that quarters their coupling
 KIN = 0.02  # the coupling of neighbours that differ in colour but are alike in the field
 STRANGER = 4.0  # what each unit of cosine distance takes off the log of the coupling
-DEPTH_STEP = 0.08  # the relative difference of sensed disparity that halves it
-FADING = 0.93  # what remains of a keyframe's word in the next probe
+DEPTH_STEP = 0.2  # the relative difference of sensed disparity that halves it
+FADING = 0.96  # what remains of a keyframe's word in the next probe
 NEIGHBOUR = 0.5  # the weight of the votes of the probes before and after
 EAGER = 1.5  # a vote for moving counts more than one against: slow motion gets few
 UNSTABLE = 2.0  # and this much more where the keyframes' consensus found instability
@@ -83,6 +84,10 @@ def _read(shape: tuple[int, int], probe: Probe, view: DepthView, field: Field | 
     carried = np.zeros_like(probe["carried"])
     carried[:, TRUST] = 1
     carried[:, INSTABILITY] = (1.5 - 2 * at_centres(view.stability.float().numpy(), shape, probe["centre"])).clip(0, 1)
+    # A thing for which no one depth suited all views. Without parallax that says nothing, and a sensor
+    # measures movers too.
+    unmapped = (view.confidence < TRUSTED).float() if view.confidence.any() else view.confidence + 0.5
+    carried[:, UNMAPPED] = np.maximum(at_centres(unmapped.numpy(), shape, probe["centre"]), probe["sensed"])
     if field is not None and view.frame in field:
         codes = field.codes(view.frame)
         odds = naming.category_odds(functional.normalize(field.decoder()(codes), dim=-1), field.language_model).cpu()

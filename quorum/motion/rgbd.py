@@ -13,8 +13,8 @@ from quorum.motion.flow import Flows, squared_error, trace, weighted
 from quorum.motion.monocular import THRESHOLD, Residuals
 
 NOISE = 0.0012, 0.0019, 0.4  # a, b and z₀ of a structured-light sensor's deviation a + b·(z - z₀)², in metres
-QUIETEST, LOUDEST = 0.25, 4.0  # the sensor's measured noise, as a multiple of that
-ROUGHNESS = 2.0  # the deviation of a cell's depth, per unit that its patch departs from a plane
+QUIETEST, LOUDEST = 0.15, 4.0  # the sensor's measured noise, as a multiple of that
+ROUGHNESS = 3.0  # the deviation of a cell's depth, per unit that it departs from a plane
 GAIN = 0.8  # a new ego-motion must leave this share of the tracked poses' residual
 DEPTH_SAY = 0.1  # a blank surface that keeps its depth may still be sliding
 
@@ -97,7 +97,7 @@ def rgbd_residuals(flows: Flows, sigma: Tensor, readings: Readings, backdrop: Ba
 
     motion = _points(flows.position, z + along, backdrop) - _points(flows.static, z, backdrop)
     motion = (motion * valid[..., None]).movedim(-1, 2)
-    counted = valid & (found | ~found.any(1, keepdim=True))
+    counted = valid & (found | (~found.any(1, keepdim=True) & (along == along.amax(1, keepdim=True))))
     views, sensed = counted.sum(1).clamp(min=1), counted.any(1)
     say = (valid * trace(flows.information)).sum(1) + DEPTH_SAY * (readings.own_roughness[:, 0] < 0.01 * z[:, 0])
     plain = ((counted * motion.square().sum(2)).sum(1) / views).sqrt() * (THRESHOLD / INLIER)
@@ -105,6 +105,7 @@ def rgbd_residuals(flows: Flows, sigma: Tensor, readings: Readings, backdrop: Ba
     return Residuals(
         distance=((counted * squared).sum(1) / views).sqrt().where(sensed, rest.distance),
         plain=plain.where(sensed, rest.plain),
+        proven=((along / (own + other).sqrt()).amax(1) / THRESHOLD - 1).clamp(0, 1),
         say=say.clamp(max=1).where(sensed, rest.say),
         motion=(motion[:, 1] - motion[:, 0]).where(sensed[:, None], rest.motion),
         disparity=flows.expected.disparity.where(measured, rest.disparity),

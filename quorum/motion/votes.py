@@ -53,7 +53,7 @@ def _records(flows: Flows, residuals: Residuals, backdrop: Backdrop, probes: Pro
     sensed = torch.stack([backdrop.sensed(frame)[0] > 0 for frame in flows.frames])
     precision = residuals.precision.clamp(max=EXACT).where(~sensed, EXACT)
     scalars = [suspect, (1 - suspect) * residuals.say, residuals.distance == 0, matched, sensed, precision]
-    scalars += [precision * residuals.disparity, *flows.visible.unbind(1)]
+    scalars += [precision * residuals.disparity, residuals.proven, *flows.visible.unbind(1)]
     planes = torch.cat([torch.stack(scalars, 1), static.flatten(1, 2), steady.flatten(1, 2) * matched[:, None]], 1)
     table = planes.movedim(1, -1).flatten(1, 2).contiguous().numpy()
     warps = (TILE * torch.cat([static, static + own], 1)).movedim(2, -1).contiguous().numpy()
@@ -70,10 +70,10 @@ def _records(flows: Flows, residuals: Residuals, backdrop: Backdrop, probes: Pro
         count = np.bincount(node, minlength=rows * columns)
         share = (1 / count[node]).astype(np.float32)
         means = coo_array((share, (node, cell)), (len(count), height * width)) @ table[slot]
-        suspicion, agreement, lost, probe["matched"], probe["sensed"], probe["precision"], total = means.T[:7]
-        visible = means[:, 7:9]
-        probe["static"] = means[:, 9:13] / visible.repeat(2, 1).clip(1e-6)
-        probe["own"] = means[:, 13:] / probe["matched"][:, None].clip(1e-6)
+        suspicion, agreement, lost, probe["matched"], probe["sensed"], probe["precision"], total, proven = means.T[:8]
+        visible = means[:, 8:10]
+        probe["static"] = means[:, 10:14] / visible.repeat(2, 1).clip(1e-6)
+        probe["own"] = means[:, 14:] / probe["matched"][:, None].clip(1e-6)
         probe["disparity"], probe["area"] = total / probe["precision"].clip(1e-9), count * (4 / TILE**2)
 
         pair = [greys[other] for other in flows.others[slot]]
@@ -82,7 +82,9 @@ def _records(flows: Flows, residuals: Residuals, backdrop: Backdrop, probes: Pro
         probe["centre"] = np.where(count[:, None] > 0, pooling @ places, middles)
         gain, changed = (pooling @ resized(fit, (size[0] // 2, size[1] // 2), cv2.INTER_AREA).ravel() for fit in fits)
         confirmed, changed = ((gain - RIM) / CONFIRMED).clip(0, 1), ((changed - 2 * RIM) / CHANGED).clip(0, 1)
-        probe["votes"][0] = suspicion * np.maximum(confirmed, changed) + lost * changed * visible.min(1)
+        probe["votes"][0] = np.maximum(
+            suspicion * np.maximum(confirmed, changed), proven
+        ) + lost * changed * visible.min(1)
         probe["votes"][1] = agreement + suspicion * (-gain / CONFIRMED).clip(0, 1)
         yield probe
 
