@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from quorum.mapping.map import Map
 
 VIEWS = 3  # of each region, while the budget lasts
-SMALL = 0.01  # share of the image under which a thing's own tokens say more about its surroundings than about it
+SMALL = 0.008  # share of the image under which a thing's own tokens say more about its surroundings than about it
 LARGE_WEIGHT, SMALL_WEIGHT = 0.5, 2.0  # of the crops, against 1 for the voxels
 
 

@@ -22,8 +22,8 @@ SOLID = 15  # voxels of an instance whose name can spill
 NEARBY = 8  # instances
 SLACK = 1.5  # in voxel edges, around a region's bounds
 INSIDE = 0.6  # share of a piece that must lie over, under or within its whole
-CRUMB = 0.4  # share of a neighbour's radius under which a piece of the same kind is no second thing
-SPECK = 0.2  # the same, for a piece that only lies near
+CRUMB = 0.4  # share of a like neighbour's width, or of their joint height, under which a piece is no second thing
+SPECK = 0.2  # share of its radius, for a piece that only lies near
 FLAT = 0.3  # thickness over width
 # The sky in a window and the dog in a painting are not in the room.
 FRAMES = torch.tensor([c.name in KINDS["picture"] | KINDS["display"] | {"window", "mirror"} for c in CATEGORIES])
@@ -61,7 +61,7 @@ def wholes(regions: Regions, features: Tensor, points: Tensor, model: str) -> tu
     """Return the partition in which the pieces of one object are one, and its features.
 
     Pieces of one kind are one thing if one is above or within the other, as a lamp's shade and its foot. Side by side
-    they stay two, unless one is a crumb. `points` (n, 3) are the upright voxels, in edges.
+    they stay two, unless one is far narrower or lower. `points` (n, 3) are the upright voxels, in edges.
     """
     near = _nearest(regions, regions, NEARBY)
     loose = torch.stack([torch.arange(len(regions))[:, None].expand_as(near), near], -1).flatten(0, 1)
@@ -115,9 +115,14 @@ def _nearest(regions: Regions, others: Regions, count: int) -> Tensor:
 
 def _piece_of(piece: Tensor, whole: Tensor, touching: bool) -> bool:
     """Return whether voxels (m, 3) belong to more voxels of their kind (n, 3), rather than being a second thing."""
-    own, reach = (float(points.std(0, correction=0).norm()) for points in (piece, whole))
     if touching:
-        return own < CRUMB * reach or _inside(piece[:, :2], whole[:, :2])
+        narrow = piece[:, :2].std(0, correction=0).norm() < CRUMB * whole[:, :2].std(0, correction=0).norm()
+        (foot, top), (base, summit) = (
+            points[:, 2].quantile(torch.tensor([TRIM, 1 - TRIM])) for points in (piece, whole)
+        )
+        level = (top.minimum(summit) - foot.maximum(base) + SLACK) / (top.maximum(summit) - foot.minimum(base) + SLACK)
+        return bool(narrow or level < CRUMB) or _inside(piece[:, :2], whole[:, :2])
+    own, reach = (float(points.std(0, correction=0).norm()) for points in (piece, whole))
     # Errors of depth throw specks off a thing, and cut thin legs from it.
     return _inside(piece, whole, SLACK + reach * (own < reach * torch.tensor([SPECK, SPECK, CRUMB])))
 

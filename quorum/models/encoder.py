@@ -10,8 +10,8 @@ from torch import Tensor
 class Tokens(NamedTuple):
     """Float32 features on one grid that covers the whole image."""
 
-    structure: Tensor  # (h, w, 384): sharp, tells one part of an object from the next
-    language: Tensor  # (h, w, 768): unit length, smooth within an object, comparable with text
+    structure: Tensor  # (h, w, c): sharp, tells one part of an object from the next
+    language: Tensor  # (h, w, d): unit length, smooth within an object, comparable with text
 
 
 class Encoder(Protocol):

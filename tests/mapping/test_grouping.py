@@ -144,7 +144,9 @@ def test_the_same_map_gives_the_same_objects_in_any_frame_and_units(filmed, room
 
 
 def test_one_view_with_no_ground_is_enough():
-    assert len(labelled(group(replace(film([0.0])[0], ground=None), None, None, None), "chair")) == 2
+    world = group(replace(film([0.0])[0], ground=None), None, None, None)
+    best = sorted(thing.box.centre[0] for thing, _ in find_objects(world, "chair")[:2])
+    assert best == pytest.approx([-1.15, -0.53], abs=0.1)
 
 
 @pytest.mark.parametrize("count", [0, 1, 5, 40])
