@@ -39,10 +39,10 @@ class Looks:
 
         The `chosen` regions get one crop each, in order. What is left goes to further views, of the last ones first.
         """
-        dense, elements, chosen = language(regions, self.world), regions.elements(), chosen[:budget].tolist()
-        if not chosen:
+        dense, elements, cropping = language(regions, self.world), regions.elements(), chosen[:budget].tolist()
+        if not cropping:
             return dense
-        ranked = list(zip(chosen, ranked_views(self.world, [elements[n] for n in chosen], VIEWS), strict=True))
+        ranked = list(zip(cropping, ranked_views(self.world, [elements[n] for n in cropping], VIEWS), strict=True))
         shots = [(views[rank], n) for rank in range(VIEWS) for n, views in reversed(ranked) if rank < len(views)]
         shots, camera = sorted(shots[:budget]), self.footage.camera
         image = lru_cache(1)(lambda view: self.footage.images[int(self.world.views.frames[view])])
