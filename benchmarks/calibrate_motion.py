@@ -1,8 +1,9 @@
 """Fit quorum/motion/calibration.json: the probability that a thing moved, as a rising function of its evidence.
 
-    python benchmarks/calibrate_motion.py ROOM...
+    python benchmarks/calibrate_motion.py SCENE...
 
-Each room is run from RGB. Give it rendered rooms other than those that will be scored.
+Each scene is run from RGB. It is a rendered room, or a TUM-layout sequence in which nothing moves: real footage has
+false alarms that rendered rooms lack. Give it other scenes than those that will be scored.
 """
 
 import json
@@ -39,11 +40,12 @@ def uncalibrated() -> Iterator[None]:
 
 def samples(run: quorum.Run, truth: Truth) -> list[tuple[float, bool]]:
     """Return the evidence of each object of an uncalibrated run, and whether it moved."""
-    named = [(thing, truth.identity(run, thing)) for thing in run.map.objects]
+    named = [(thing, truth.identity(run, thing) if truth.objects else 0) for thing in run.map.objects]
+    movers, unseen = (truth.movers, truth.unseen_movers) if truth.objects else ((), ())
     return [
-        (float(np.interp(thing.observed.probability, *TRANSPARENT[::-1])), number in truth.movers)
+        (float(np.interp(thing.observed.probability, *TRANSPARENT[::-1])), number in movers)
         for thing, number in named
-        if number not in truth.unseen_movers
+        if number not in unseen
     ]
 
 

@@ -48,9 +48,9 @@ def uncertainty_ablation(run: Run, truth: Truth) -> dict[str, Figures]:
         _, residuals = next(measure([frame - STEP, frame, frame + STEP], backdrop, PatchMatcher()))
         scores = torch.stack([residuals.distance[1], residuals.plain[1]], -1).numpy()
         moving, region = _regions(truth, frame, backdrop.shape)
-        for number in np.unique(region):
-            if (cells := (region == number) & (scores[..., 0] > 0)).sum() >= LEAST_CELLS:
-                regions.append((moving[cells].mean() > 0.5, *np.quantile(scores[cells], 0.75, axis=0)))
+        parts = ((region == number) & (scores[..., 0] > 0) for number in np.unique(region))
+        large = (cells for cells in parts if cells.sum() >= LEAST_CELLS)
+        regions += [(moving[cells].mean() > 0.5, *np.quantile(scores[cells], 0.75, axis=0)) for cells in large]
     if not regions:
         return {}
     moved, *rankings = np.array(regions).T
@@ -76,9 +76,9 @@ def _read(
             images[index] = np.asarray(cv2.resize(frame.image, size, interpolation=cv2.INTER_AREA), np.uint8)
             if (metres := sensor.of(frame)) is not None:
                 z = torch.from_numpy(cv2.resize(metres, size, interpolation=cv2.INTER_NEAREST_EXACT))
-                noise = random.standard_normal((size[1] // GRAIN, size[0] // GRAIN), np.float32)
-                noise = cv2.resize(noise, size, interpolation=cv2.INTER_NEAREST) * bool(truth.objects)
-                depths[index] = z + (z > 0) * sensor_noise(z) * torch.from_numpy(noise)
+                grains = random.standard_normal((size[1] // GRAIN, size[0] // GRAIN), np.float32)
+                noise = torch.from_numpy(cv2.resize(grains, size, interpolation=cv2.INTER_NEAREST))
+                depths[index] = z + (z > 0) * sensor_noise(z) * noise if truth.objects else z
     return images, depths
 
 

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from quorum.errors import QuorumError
 from quorum.evaluation.motion_truth import Truth, rectangles
-from quorum.evaluation.trajectory import MIN_POSES, MIN_TRUE_SPREAD_M, associate
+from quorum.evaluation.trajectory import MIN_POSES, associate
 from quorum.evaluation.tum import GROUND_TRUTH
 from quorum.geometry.registration import register
 from quorum.mapping import language
@@ -22,6 +22,7 @@ from quorum.sources.tum import read_trajectory
 
 QUESTIONS = {"moving": "something that is moving", "could_move": "something that could move"}
 BINS = 10
+LEAST_SPREAD = 0.05  # metres across the true path, for it to fix the scale and the roll of the alignment
 COVERED = 0.2  # the share of a mover's rectangles that true masks must fill, where there are no true objects
 
 Figures = dict[str, float | None]
@@ -149,7 +150,7 @@ def _placement(run: Run, truth: Truth, movers: Sequence[tuple[MapObject, int]]) 
     source, target = run.poses[ours, :3, 3], poses[theirs, :3, 3]
     if (
         len(ours) < MIN_POSES
-        or np.linalg.svd(target - target.mean(0), compute_uv=False)[1] < 10 * MIN_TRUE_SPREAD_M * len(ours) ** 0.5
+        or np.linalg.svd(target - target.mean(0), compute_uv=False)[1] < LEAST_SPREAD * len(ours) ** 0.5
     ):
         return None
     change, errors = register(torch.from_numpy(source), torch.from_numpy(target), scaled=True).numpy(), []

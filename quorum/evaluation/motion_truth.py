@@ -72,7 +72,7 @@ class Truth:
     def mask(self, frame: int) -> NDArray[np.bool_]:
         """Return where a frame that has a mask moves: wherever the picture is not black."""
         picture = _read(self.masks[frame])
-        return picture > 0 if picture.ndim == 2 else picture[..., :3].any(2)
+        return picture > 0 if picture.ndim == 2 else picture[..., :3].max(2) > 0
 
     def instances(self, frame: int) -> NDArray[np.uint16]:
         """Return the true id at every `STRIDE`-th pixel of a frame."""

@@ -25,8 +25,8 @@ def with_movers(world: Map, movers: Sequence[Mover], probes: Probes, footage: Fo
     sheets: dict[int, list[tuple[tuple[int, ...], np.ndarray]]] = {}
     for mover in movers:
         for glimpse, distance in zip(mover.course.glimpses, mover.course.distances, strict=True):
-            if probes.frames[glimpse.index] in slots:
-                sheets.setdefault(glimpse.index, []).append((mover.numbers, glimpse.axes[0] / distance))
+            if probes.frames[glimpse.probe] in slots:
+                sheets.setdefault(glimpse.probe, []).append((mover.numbers, glimpse.axes[0] / distance))
     if not sheets:
         return world
     disparity, rays = views.disparity.clone(), world.camera.resized(width, height).rays()

@@ -14,8 +14,7 @@ POSE_SIGMA = 0.001  # of the static flow, for the errors of the lens, the shutte
 CORRECTION = 0.03  # cells: how far off the tracked poses are expected to be
 STRADDLE = 0.3  # of the parallax between the surfaces in a patch, which matches somewhere between them
 STEPS = 2
-ROBUST = 9.0
-OUTWARDS = 1.0
+ROBUST = 9.0  # the squared residual, in medians, that quarters a cell's weight
 TAILS = 2.0  # the variance, in median squared residuals
 HYPOTHESES = 24
 INLIER = 0.02  # metres
@@ -33,7 +32,7 @@ def compensate(flows: Flows) -> tuple[Flows, Tensor]:
     near = (disparity / disparity.flatten(1).median(1).values[:, None, None]).clamp(max=3)
     basis = torch.stack(torch.broadcast_tensors(torch.ones_like(x), x, y, x * x, x * y, y * y, near, near * y), 1)
     # The errors of the lens and the shutter grow outwards, and those of the translation towards the camera.
-    spread = (1 + OUTWARDS * (x.square() + 2 * y.square()).square()) * near.clamp(min=1).square()
+    spread = (1 + (x.square() + 2 * y.square()).square()) * near.clamp(min=1).square()
     some = (..., slice(1, None, 3), slice(1, None, 3))
     residual, slope = (flows.position - flows.static)[some], flows.slope[some]
     information = flows.information[some] / spread[some][:, None, None]

@@ -113,5 +113,5 @@ def _refined(view: DepthView, shape: tuple[int, int], probe: Probe | None, suspe
         moving = cv2.dilate(moving, np.ones((MARGIN, MARGIN), np.uint8))
         stability = stability * torch.from_numpy(1 - resized(moving, size, cv2.INTER_AREA)).clamp(0, 1)
         settled = stability.minimum(torch.from_numpy(1 - (1 - UNSETTLED) * resized(movable, size, cv2.INTER_AREA)))
-    settled = functional.adaptive_avg_pool2d(settled, view.alpha.shape)[0]
+    settled = functional.adaptive_avg_pool2d(settled, (view.alpha.shape[0], view.alpha.shape[1]))[0]
     return replace(view, stability=stability[0], alpha=view.alpha.minimum(alpha(settled, float(view.alpha.max()))))

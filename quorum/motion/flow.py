@@ -117,8 +117,8 @@ def _match(
     visible = real & inside(static, *backdrop.shape) & inside(far, *backdrop.shape)
     position, information = matches.position.cpu(), matches.information.cpu() * visible[:, None]
     # Flow is not linear in disparity, which matters for a mover that pauses far in front of the map.
-    pairs = (part.unflatten(0, (-1, 2)) for part in (position - static[:, :2], slope, information))
-    change = fit_disparity(*pairs, *bounds(expected))
+    residual, slope, weight = (part.unflatten(0, (-1, 2)) for part in (position - static[:, :2], slope, information))
+    change = fit_disparity(residual, slope, weight, *bounds(expected))
     slope, _ = secant(change.where(change > 0.1 * state.disparity, -state.disparity.clamp(min=1e-9)))
     planes = (visible, static[:, :2], static[:, 2], slope * visible[:, None], position, information)
     images = {frame: image for frame, (image, _) in held.items()}

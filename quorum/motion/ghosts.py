@@ -6,6 +6,7 @@ from dataclasses import replace
 import cv2
 import numpy as np
 import torch
+from scipy.spatial import KDTree
 from torch import Tensor
 
 from quorum.geometry.grid import inside
@@ -43,15 +44,18 @@ def _is_ghost(world: Map, thing: MapObject, looks: Looks | None, mover: Mover) -
     if not len(voxels):
         return False
     gaps = np.array([gap(replace(box, size=mover.thing.box.size), thing.box.centre) for box in boxes]) / size.max()
-    shown = np.empty(0) if looks is None else looks.index[looks.cells > 0.2 * looks.cells.max()]
-    delays = np.abs(np.array([[glimpse.index] for glimpse in mover.course.glimpses]) - shown).min(1, initial=SOON)
+    shown = np.empty(0, np.intp) if looks is None else looks.probe[looks.cells > 0.2 * looks.cells.max()]
+    times = [[glimpse.probe] for glimpse in mover.course.glimpses]
+    delays = KDTree(shown[:, None]).query(times)[0] if len(shown) else np.full(len(times), SOON)
     twin, near = ((delays == 0) & (gaps > 2 * NEAR)).sum() > 2 + 0.3 * (delays == 0).sum(), gaps.min() < NEAR
     if len(voxels) * world.voxel_size**2 < SCRAP * np.sort(size)[1:].prod() and near and not twin:
         return True
     lab = cv2.cvtColor(world.colours[voxels].numpy()[None], cv2.COLOR_RGB2Lab)[0] * SHADES
     if likeness(histogram(colour_bins(lab), np.ones(len(lab))), mover.colours) < ALIKE:
         return False
-    if not twin and ((delays < SOON) & (gaps < NEAR / 2)).any():  # the track begins or ends in it
+    # The track begins or ends in it, or covers it whenever it is in view.
+    both = 0 if looks is None else (delays == 0).sum() / len(shown)  # a ghost is covered while the mover is there
+    if not twin and both < 0.5 and (((delays < SOON) | (looks is None)) & (gaps < NEAR / 2)).any():
         return True
     return bool(near or not twin) and _vacated(world, voxels) > 0.5
 

@@ -8,11 +8,10 @@ from scipy.linalg import solveh_banded
 from quorum.motion.superpixels import Array
 
 OFFSETS = ((0, 1), (1, -1), (1, 0), (1, 1), (0, 2), (2, 0))  # rows and columns
-CUTS = 2
-STEP = 0.3
+CUTS, STEP = 2, 0.3  # rounds of reweighting, and the change across an edge that leaves its weight about the same
 LINKS = 4
 LINK_REACH = 0.6  # tiles
-LINK_COLOUR = 9.0
+LINK_COLOUR = 9.0  # the difference that quarters a link
 
 
 @cache

@@ -8,7 +8,7 @@ from torch import Tensor
 from quorum.motion.flow import Flows, bounds, fit_disparity, squared_error, trace, weighted
 
 THRESHOLD = 2.8  # τ: χ² with three degrees of freedom exceeds its square one time in twenty
-UNWARPED = 0.01
+UNWARPED = 0.01  # the deviation that a match gains, per unit of parallax from the map
 PLAIN = 0.125  # cells: the residual that counts as motion when uncertainty is ignored
 
 

@@ -26,7 +26,6 @@ SAME_COLOURS, SIMILAR_COLOURS = 0.8, 0.45
 BRIEF = 15  # probes; what only brushes the border of the picture for fewer shows too little to be told apart
 WITHIN, BESIDE = 0.08, 0.3  # of its longest side, by which a part's centre may lie outside it
 SAME_PLACE = 0.5  # of a mover's longest side
-DEBUG = []
 
 
 @dataclass(frozen=True)
@@ -59,7 +58,6 @@ def find_movers(
 
     kept: list[Mover] = []
     priors: list[float] = []
-    DEBUG[:] = named
     for odds, prior, mover in sorted(named, key=lambda entry: -entry[0]):
         if odds < HOPELESS:
             break
@@ -84,8 +82,8 @@ def akin(a: MapObject, b: MapObject, model: str) -> bool:
 
 def _same(sure: Mover, other: Mover, model: str) -> bool:
     """Return whether a less certain mover is a part of another, or the same thing at another time."""
-    slots, glimpses = {glimpse.index: slot for slot, glimpse in enumerate(sure.course.glimpses)}, other.course.glimpses
-    pairs = [(slots[glimpse.index], slot) for slot, glimpse in enumerate(glimpses) if glimpse.index in slots]
+    slots, glimpses = {glimpse.probe: slot for slot, glimpse in enumerate(sure.course.glimpses)}, other.course.glimpses
+    pairs = [(slots[glimpse.probe], slot) for slot, glimpse in enumerate(glimpses) if glimpse.probe in slots]
     a, b = (
         np.array([(*course.glimpses[pair[side]].region, course.glimpses[pair[side]].area) for pair in pairs]).reshape(
             -1, 5
@@ -100,7 +98,9 @@ def _same(sure: Mover, other: Mover, model: str) -> bool:
         boxes = [(sure.course.boxes[here], other.course.boxes[there]) for here, there in pairs]
         outside = np.median([gap(whole, part.centre) / max(whole.size) for whole, part in boxes])
         small = bool(b[:, 4].sum() < PART * a[:, 4].sum())
-        return bool(outside < (BESIDE if related and small else WITHIN)) and (related or small)
+        return bool(outside < (BESIDE if related and (small or alike > SAME_COLOURS) else WITHIN)) and (
+            small or (related and alike > SIMILAR_COLOURS)
+        )
     here, there = (np.median([box.centre for box in mover.course.boxes], 0) for mover in (sure, other))
     near = np.linalg.norm(here - there) < SAME_PLACE * max(sure.thing.box.size)
     glimpsed = len(glimpses) < BRIEF and not any(glimpse.whole for glimpse in glimpses)
@@ -116,8 +116,8 @@ def gap(box: Box, point: Vector) -> float:
 
 
 def _joined(sure: Mover, other: Mover, probes: Probes, footage: Footage) -> Mover:
-    ordered = sorted([*sure.course.glimpses, *other.course.glimpses], key=lambda glimpse: (glimpse.index, glimpse.area))
-    course = plot_course(list({glimpse.index: glimpse for glimpse in ordered}.values()), probes, footage)
+    ordered = sorted([*sure.course.glimpses, *other.course.glimpses], key=lambda glimpse: (glimpse.probe, glimpse.area))
+    course = plot_course(list({glimpse.probe: glimpse for glimpse in ordered}.values()), probes, footage)
     return Mover(
         sure.thing, sure.numbers + other.numbers, sure.looks.joined(other.looks), sure.colours + other.colours, course
     )

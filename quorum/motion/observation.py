@@ -7,6 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 from scipy.ndimage import uniform_filter1d
 from scipy.special import expit
@@ -19,6 +20,7 @@ from quorum.motion.superpixels import Array
 CALIBRATION = Path(__file__).with_name("calibration.json")
 WINDOW = 5  # probes; over longer, a thing that turns or swings has no one direction
 FEW = 6.0  # cells' worth of standing still that every window starts with
+CALM = 0.005  # the unrest from which footage raises false alarms of its own
 CHANCE = 0.3  # the φ that a still thing can reach through blur, gloss or repeated texture
 ACTIVE, SHARPNESS = (
     0.5,
@@ -26,13 +28,14 @@ ACTIVE, SHARPNESS = (
 )  # the share of a mover's cells from which it is moving at that time, and log odds per unit
 # Log odds of having moved, per unit of each of `cues`.
 WEIGHTS = {
-    "bias": -19.5,
+    "bias": -20.3,
     "extent": 1.25,
-    "duration": 0.6,
+    "duration": 0.9,
     "score": 0.8,
     "confidence": 1.5,
     "instability": 2.5,
-    "unmapped": 3.0,
+    "unmapped": 4.0,
+    "unrest": -1.5,
     "prior": 9.0,
 }
 
@@ -40,7 +43,7 @@ WEIGHTS = {
 class Looks(NamedTuple):
     """The probes in which a thing was measured, and what each showed."""
 
-    index: Array
+    probe: Array
     seconds: Array
     cells: Array  # how many had a say
     share: Array  # φ: of those, beyond the threshold
@@ -49,6 +52,7 @@ class Looks(NamedTuple):
     confirmed: Array  # the share of its superpixels' votes that are for moving
     instability: Array  # by the keyframes' consensus
     unmapped: Array  # the share for which they found no depth
+    unrest: Array  # the mean vote for moving in the rest of the picture
 
     def windowed(self, values: Array) -> Array:
         """Return the mean of one value for each look over a short window around it."""
@@ -91,7 +95,9 @@ def watch(probes: Probes, owners: Iterable[tuple[int, Probe, Array]]) -> dict[in
             unstable,
             unmapped,
         )
-        table = np.stack(np.broadcast_arrays(index, probes.durations[index], *columns), 1)
+        rest = cv2.dilate((probe["track"] > 0).astype(np.uint8).reshape(probes.shape), np.ones((5, 5))).ravel() == 0
+        unrest = probe["votes"][0, rest].sum() / max(rest.sum(), 1)
+        table = np.stack(np.broadcast_arrays(index, probes.durations[index], *columns, unrest), 1)
         for number, row in zip(numbers.tolist(), table, strict=True):
             rows[number].append(row)
     return {number: Looks.of(table) for number, table in rows.items()}
@@ -108,6 +114,7 @@ def cues(looks: Looks, movability: float) -> dict[str, float]:
         "confidence": float(looks.windowed(looks.share * looks.coherence).max()),
         "instability": float(np.average(looks.instability, weights=excess)),
         "unmapped": float(np.average(looks.unmapped, weights=excess)),
+        "unrest": float(np.log1p(np.average(looks.unrest, weights=excess) / CALM)),
         "prior": movability,
     }
 
@@ -144,4 +151,4 @@ def activity(looks: Looks, count: int) -> Array:
     """
     level = (looks.share + looks.confirmed) / 2
     clearest = max(float(looks.windowed(level).max()), CHANCE)
-    return np.interp(np.arange(count), looks.index, expit(SHARPNESS * (level / clearest - ACTIVE))).astype(np.float32)
+    return np.interp(np.arange(count), looks.probe, expit(SHARPNESS * (level / clearest - ACTIVE))).astype(np.float32)

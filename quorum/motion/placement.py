@@ -27,7 +27,7 @@ STEEP = 0.85  # the sine of the camera's pitch from which a mover is no longer t
 class Glimpse(NamedTuple):
     """One mover in one probe. Its distance is measured along the first of `axes`."""
 
-    index: int
+    probe: int
     region: tuple[float, float, float, float]  # left, top, right and bottom, as shares of the picture
     area: float  # likewise
     whole: bool  # whether no border of the picture cuts it
@@ -42,12 +42,13 @@ class Course(NamedTuple):
 
     glimpses: list[Glimpse]
     distances: Array  # of its near side
+    misfits: Array  # the log of the factor by which its outline departs from its usual size
     boxes: list[Box]
 
     def waypoints(self, probes: Probes) -> tuple[Waypoint, ...]:
         """Return the centre in each probe that shows it."""
         return tuple(
-            Waypoint(probes.frames[glimpse.index], float(probes.times[glimpse.index]), box.centre)
+            Waypoint(probes.frames[glimpse.probe], float(probes.times[glimpse.probe]), box.centre)
             for glimpse, box in zip(self.glimpses, self.boxes, strict=True)
         )
 
@@ -57,7 +58,7 @@ def outline(probe: Probe, number: int) -> Array:
     mask = np.take(np.uint8(probe["track"] == number), probe["labels"])
     _, pieces, stats, _ = cv2.connectedComponentsWithStats(cv2.morphologyEx(mask, cv2.MORPH_CLOSE, np.ones((3, 3))))
     areas = np.r_[0, stats[1:, cv2.CC_STAT_AREA]]
-    return np.take(areas > STRAYS * areas.max(), pieces)
+    return np.take(areas > STRAYS * areas.max(), pieces.astype(np.intp))
 
 
 def glimpse_all(
@@ -127,7 +128,7 @@ def _glimpse(
 def distances(glimpses: list[Glimpse]) -> Array:
     """Return the distance in each glimpse that best fits all cues and changes of size, with a robust loss."""
     slot, value, deviation = np.array([(n, *cue) for n, glimpse in enumerate(glimpses) for cue in glimpse.cues]).T
-    slot, joined = slot.astype(np.intp), np.diff([glimpse.index for glimpse in glimpses]) == 1
+    slot, joined = slot.astype(np.intp), np.diff([glimpse.probe for glimpse in glimpses]) == 1
     growth = joined * np.array([glimpse.growth for glimpse in glimpses[:-1]])
     stiffness, weight = 1 / np.where(joined, STEP, GAP) ** 2, 1 / deviation**2
     for _ in range(4):
@@ -141,27 +142,26 @@ def distances(glimpses: list[Glimpse]) -> Array:
 
 def plot_course(glimpses: list[Glimpse], probes: Probes, footage: Footage) -> Course:
     """Return the boxes of a mover's glimpses, which are in the order of time."""
-    origins = np.stack([footage.poses[probes.frames[glimpse.index]][:3, 3].numpy() for glimpse in glimpses])
+    origins = np.stack([footage.poses[probes.frames[glimpse.probe]][:3, 3].numpy() for glimpse in glimpses])
     axes = np.stack([glimpse.axes for glimpse in glimpses])
     away = distances(glimpses)
     low, high = away[:, None] * np.stack([glimpse.bounds for glimpse in glimpses], 1)
-    # Cut off by the top or bottom of the picture, it is as tall as where it was seen whole.
-    if (whole := np.array([glimpse.whole for glimpse in glimpses])).any():
-        tall, (top, bottom) = np.quantile((high - low)[whole, 2], 0.75), np.array([g.region for g in glimpses]).T[1::2]
-        missing = (tall - (high - low)[:, 2]).clip(0) / np.maximum(1.0 * (top < 0.02) + (bottom > 0.98), 1)
-        high[:, 2] += missing * (top < 0.02)
-        low[:, 2] -= missing * (bottom > 0.98)
+    # Its usual size is that of the whole views, or if there are few, of those that show most.
+    whole, seen = np.array([glimpse.whole for glimpse in glimpses]), (high - low)[:, 1:].clip(1e-9)
+    tall = np.quantile(seen[whole, 1], 0.6) if whole.mean() > 0.3 else np.quantile(seen[:, 1], 0.9)
+    misfit = np.hypot(np.log(seen[:, 1] / tall), np.log(seen[:, 0] / np.quantile(seen[:, 0], 0.6)) / 2)
+    top, bottom = np.array([(glimpse.region[1] < 0.02, glimpse.region[3] > 0.98) for glimpse in glimpses], float).T
+    missing = (tall - seen[:, 1]).clip(0) / (top + bottom).clip(1)  # what the picture's border cuts off is put back
+    high[:, 2] += missing * top
+    low[:, 2] -= missing * bottom
     size = high - low
     size[:, 0] = THICKNESS * size[:, 1:].min(1)
     centres = origins + np.einsum("ni,nij->nj", (low + high) / 2 + size * [0.35, 0, 0], axes)
-    return Course(
-        glimpses,
-        away,
-        [
-            Box(_plain(c), _plain(s), (_plain(a[0]), _plain(a[1]), _plain(a[2])))
-            for c, s, a in zip(centres, size, axes, strict=True)
-        ],
-    )
+    boxes = [
+        Box(_plain(centre), _plain(sides), (_plain(x), _plain(y), _plain(z)))
+        for centre, sides, (x, y, z) in zip(centres, size, axes, strict=True)
+    ]
+    return Course(glimpses, away, misfit, boxes)
 
 
 def _plain(values: Array) -> Vector:

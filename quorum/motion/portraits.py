@@ -16,9 +16,11 @@ from quorum.models import Encoder
 from quorum.models.encoder import Describer
 from quorum.motion.placement import Course, outline
 from quorum.motion.probes import Probes
-from quorum.motion.superpixels import Array, resized
+from quorum.motion.superpixels import resized
 
-CUT_OFF = 0.05  # what a view is worth in which a border cuts the mover
+CUT_OFF = 0.2  # what a view is worth in which a border cuts the mover
+MISFIT = 0.15  # halves it: the outline is then a part of the mover, or has taken in something else
+POOR = 0.01  # of the best; such a keyframe shows a sliver of the mover, or something else
 CROPS, KEYFRAMES = 3, 6
 
 
@@ -35,17 +37,15 @@ def portray(
 
     Also return the prior that the track moves, which allows that it may be a patch of wall or floor.
     """
-    # A stray outline is far larger than its neighbours in time, and must not pass for the best view.
-    areas = np.array([glimpse.area for glimpse in course.glimpses])
-    typical = np.minimum(areas, np.minimum(np.r_[areas[1:], areas[-1]], np.r_[areas[0], areas[:-1]]))
-    quality = np.sqrt(typical) * typical / areas * [1 if glimpse.whole else CUT_OFF for glimpse in course.glimpses]
+    quality = np.array([glimpse.area**0.5 * (1 if glimpse.whole else CUT_OFF) for glimpse in course.glimpses])
+    quality /= 1 + (course.misfits / MISFIT) ** 4
     order = np.argsort(-quality, kind="stable").tolist()
-    frames = [probes.frames[glimpse.index] for glimpse in course.glimpses]
+    frames = [probes.frames[glimpse.probe] for glimpse in course.glimpses]
     views = {frame: view for view, frame in enumerate(world.views.frames.tolist())}
-    keyed = [slot for slot in order if frames[slot] in views]
+    keyed = [slot for slot in order if frames[slot] in views and quality[slot] > POOR * quality.max()]
 
     def mask(slot: int, shape: tuple[int, ...]) -> Tensor:
-        pixels = np.float32(outline(probes[course.glimpses[slot].index], number))
+        pixels = outline(probes[course.glimpses[slot].probe], number).astype(np.float32)
         return torch.from_numpy(resized(pixels, shape, cv2.INTER_AREA))
 
     parts = []

@@ -74,25 +74,25 @@ def _onward(probe: Probe, side: int, carried: Array) -> Array:
     return FADING * carry(probe["link"][side], probe["strength"][side], carried)
 
 
-def at_centres(grid: Array, shape: tuple[int, int], centres: Array) -> Array:
+def _at_centres(grid: Array, shape: tuple[int, int], centres: Array) -> Array:
     """Return a grid (h, w, c) that covers the picture at places (n, 2) given in tiles."""
-    position = centres * np.float32([grid.shape[1] / shape[1], grid.shape[0] / shape[0]]) - 0.5
+    position = centres * np.array([grid.shape[1] / shape[1], grid.shape[0] / shape[0]], np.float32) - 0.5
     return cv2.remap(grid, position[:, None], None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)[:, 0]
 
 
 def _read(shape: tuple[int, int], probe: Probe, view: DepthView, field: Field | None) -> Array:
     carried = np.zeros_like(probe["carried"])
     carried[:, TRUST] = 1
-    carried[:, INSTABILITY] = (1.5 - 2 * at_centres(view.stability.float().numpy(), shape, probe["centre"])).clip(0, 1)
+    carried[:, INSTABILITY] = (1.5 - 2 * _at_centres(view.stability.float().numpy(), shape, probe["centre"])).clip(0, 1)
     # A thing for which no one depth suited all views. Without parallax that says nothing, and a sensor
     # measures movers too.
     unmapped = (view.confidence < TRUSTED).float() if view.confidence.any() else view.confidence + 0.5
-    carried[:, UNMAPPED] = np.maximum(at_centres(unmapped.numpy(), shape, probe["centre"]), probe["sensed"])
+    carried[:, UNMAPPED] = np.maximum(_at_centres(unmapped.numpy(), shape, probe["centre"]), probe["sensed"])
     if field is not None and view.frame in field:
         codes = field.codes(view.frame)
         odds = naming.category_odds(functional.normalize(field.decoder()(codes), dim=-1), field.language_model).cpu()
         tokens = functional.normalize(codes[..., :CHANNELS], dim=-1).cpu()
-        planes = at_centres(torch.cat([odds @ naming.MOVABILITY[:, None], tokens], -1).numpy(), shape, probe["centre"])
+        planes = _at_centres(torch.cat([odds @ naming.MOVABILITY[:, None], tokens], -1).numpy(), shape, probe["centre"])
         carried[:, MOVABILITY : MOVABILITY + planes.shape[1]] = planes
     return carried
 

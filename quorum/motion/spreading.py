@@ -13,9 +13,9 @@ from quorum.motion.tracks import Track, colour_bins, histogram
 
 SEED = 0.3  # the weight of belonging to a tube, besides the superpixel's own votes
 CARRIED = 0.5  # of having belonged to the mover in the last probe
-UNSTABLE = 1.0
-PRIOR = 0.05
-BENEFIT = 0.5
+UNSTABLE = 1.0  # the share by which both grow where the keyframes found instability
+PRIOR = 0.05  # the weight of belonging to no mover that every superpixel starts with
+BENEFIT = 0.5  # log odds of looking like the mover that claims it
 COLOUR, KIND = 0.7, 5.0  # log odds per unit of the colour's log odds, and per unit of cosine above AKIN
 AKIN = 0.45
 REMNANT = 0.3  # of its area when last seen to move; what is less has stayed behind on something else
@@ -29,7 +29,8 @@ def spread(probes: Probes, tracks: Sequence[Track]) -> None:
             seeds[index][number] = nodes
     for run in probes.runs:
         for side, order in enumerate((run, run[::-1])):
-            last, areas = np.zeros(probes.shape[0] * probes.shape[1], np.int32), {}
+            last = np.zeros(probes.shape[0] * probes.shape[1], np.int32)
+            areas: dict[int, float] = {}
             for index in order:
                 if index not in seeds and not last.any():
                     last = probes[index]["track"] if side else last
@@ -49,6 +50,7 @@ def spread(probes: Probes, tracks: Sequence[Track]) -> None:
 def _label(
     shape: tuple[int, int], probe: Probe, linked: Array, side: int, seeds: dict[int, Array], tracks: Sequence[Track]
 ) -> Array:
+    """Return a probe's tracks, given those `linked` in the last one. Looks can refute a claim but never make one."""
     numbers = np.union1d(np.r_[linked.ravel(), probe["track"], 0], list(seeds)).astype(np.int32)
     if len(numbers) == 1:
         return probe["track"]

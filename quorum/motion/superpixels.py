@@ -43,7 +43,7 @@ def carve(lab: Array) -> tuple[Array, Array]:
         labels = _assign(small, colours.reshape(rows, columns, 3)).ravel()
         count = np.bincount(labels, minlength=len(colours))[:, None]
         totals = np.stack([np.bincount(labels, channel, len(colours)) for channel in channels], 1)
-        colours = np.float32((totals + 0.01 * colours) / (count + 0.01))
+        colours = ((totals + 0.01 * colours) / (count + 0.01)).astype(np.float32)
     return _assign(lab, colours.reshape(rows, columns, 3)), colours * SHADES
 
 
@@ -51,7 +51,7 @@ def _assign(lab: Array, colours: Array) -> Array:
     """Give each pixel to the best of the four tiles around it."""
     height, width = lab.shape[:2]
     side = height // len(colours)
-    padded = cv2.copyMakeBorder(np.uint8(colours + 0.5), 1, 1, 1, 1, cv2.BORDER_REPLICATE)
+    padded = cv2.copyMakeBorder((colours + 0.5).astype(np.uint8), 1, 1, 1, 1, cv2.BORDER_REPLICATE)
     spread = resized(padded, (height + 2 * side, width + 2 * side), cv2.INTER_NEAREST)
     best = None
     for top, left, labels, distance in _candidates(height, width, side):

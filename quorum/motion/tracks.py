@@ -11,7 +11,7 @@ from quorum.motion.superpixels import Array
 from quorum.motion.tubes import Tube
 
 BINS = 8, 14, 14  # of lightness, a and b
-BIN_WIDTH = np.float32([16, 7, 7])
+BIN_WIDTH = np.array([16, 7, 7])
 LEAST_VOTES = 4.0  # in tiles that surely move, summed over a tube's probes
 BLANK = 0.02  # the vote of a superpixel that shows nothing, so that its colour counts a little
 ALIKE = 0.74
@@ -27,7 +27,7 @@ BESIDE, CONTINUED = 0.25, 0.12  # what being a part, and going on from the same 
 
 def colour_bins(colours: Array) -> Array:
     """Return the histogram's bin of each superpixel's colour (n, 3)."""
-    index = np.floor((colours - np.float32([64, 128, 128])) / BIN_WIDTH + np.float32(BINS) / 2).astype(np.intp)
+    index = np.floor((colours - [64, 128, 128]) / BIN_WIDTH + np.array(BINS) / 2).astype(np.intp)
     return np.ravel_multi_index(tuple(index.T), BINS, mode="clip")
 
 

@@ -13,14 +13,14 @@ from quorum.motion.probes import MOVABILITY, TRUST, Probe, Probes
 from quorum.motion.superpixels import Array
 
 MOVING = 0.5
-SHADE = 6.0
-MOVABLE = 0.55
+MOVABLE = 0.55  # blank walls take on some of the movability of what stands before them
+SHADE = 6.0  # the difference of colour that halves the affinity of neighbours
 WINDOW = 128  # probes clustered at once
 SLIP = 0.12  # tiles: the difference of flow that halves the affinity of neighbours
 SHEAR = 0.3  # and the share of their own flow that is allowed on top
 THRESHOLDS = (0.85, 0.8, 0.75, 0.7, 0.65, 0.6, 0.55, 0.5, 0.45, 0.4, 0.35, 0.35, 0.3, 0.3, 0.3, 0.3)
 SCEPTICISM = 0.3  # edges of no affinity that two clusters start with, per superpixel of the thinner
-REPULSION = 0.3
+REPULSION = 0.3  # the weight of an edge between superpixels that nothing connects
 
 
 @dataclass
@@ -78,7 +78,8 @@ def _window(probes: Probes, window: Sequence[int], criterion: Criterion) -> Iter
     if not count:
         return
     owner, node = np.concatenate(owners), np.concatenate(nodes)
-    cluster = agglomerate(*map(np.concatenate, zip(*edges, strict=True)), owner)
+    a, b, affinities, weights = map(np.concatenate, zip(*edges, strict=True))
+    cluster = agglomerate(a, b, affinities, weights, owner)
     order = np.argsort(cluster, kind="stable")
     for members in np.split(order, np.flatnonzero(np.diff(cluster[order])) + 1):
         indices, starts = np.unique(owner[members], return_index=True)
@@ -120,7 +121,8 @@ def agglomerate(a: Array, b: Array, affinity: Array, weight: Array, time: Array)
 
     Two things that touch for a moment are kept apart by all the other moments, which no single frame could do.
     """
-    cluster, size, first, last = np.arange(len(time)), np.ones(len(time)), time, time
+    size: Array = np.ones(len(time))
+    cluster, first, last = np.arange(len(time)), time, time
     a, b, sums = np.r_[a, b], np.r_[b, a], np.tile(affinity * weight + 1j * weight, 2)
     for threshold in THRESHOLDS:
         count = len(size)
