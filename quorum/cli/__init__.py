@@ -4,7 +4,19 @@ from collections.abc import Sequence
 
 import typer
 
-from quorum.cli import attend, eval_attention, eval_replica, evaluate, export, movability, query, run, scale, weights
+from quorum.cli import (
+    attend,
+    eval_attention,
+    eval_motion,
+    eval_replica,
+    evaluate,
+    export,
+    movability,
+    query,
+    run,
+    scale,
+    weights,
+)
 from quorum.cli.terminal import tell
 from quorum.errors import QuorumError
 
@@ -22,6 +34,7 @@ app.command("attend")(attend.command)
 app.command("scale")(scale.command)
 app.command("movability")(movability.command)
 evaluate.app.command("replica")(eval_replica.command)
+evaluate.app.command("motion")(eval_motion.command)
 evaluate.app.command("attention")(eval_attention.command)
 app.add_typer(evaluate.app, name="eval")
 app.add_typer(weights.app, name="weights")

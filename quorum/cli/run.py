@@ -42,7 +42,7 @@ def command(
     )
     show(f"Scale: {run.map.scale}.")
     if earlier is not None:
-        counts = Counter(thing.status for thing in run.map.objects)
+        counts = Counter(thing.status for thing in run.map.objects if thing.part_of is None)
         show(
             f"Visit {run.map.visits}: " + ", ".join(f"{count} {status}" for status, count in counts.most_common()) + "."
         )

@@ -24,7 +24,7 @@ class InputsConfig(Section):
     """What else is known about the frames."""
 
     depth: Path | None = None  # a TUM depth.txt, or a folder of depth images
-    depth_scale: PositiveFloat | None = None  # their value for one metre, if not the usual one of the layout
+    depth_scale: float | None = Field(default=None, ge=1)  # their value for one metre, if not the usual one
     poses: Path | None = None  # a TUM trajectory, or one matrix per frame
 
 

@@ -65,7 +65,7 @@ def meaning(text: str, model: str) -> Meaning:
     """Read a description as a known name ("chairs"), a qualified one ("a blue book") or a paraphrase."""
     words, known = phrase(text), category_embeddings(model)
     condition = None
-    if name := _known_name(words):
+    if name := known_name(words):
         kinds, (query,) = KINDS[name], text_encoder(model).encode([sentence(name)])
     elif name := _head(words):
         kinds, (query, plain) = KINDS[name], text_encoder(model).encode([sentence(words), sentence(name)])
@@ -86,7 +86,7 @@ def phrase(text: str) -> str:
     return " ".join(words[1:] if len(words) > 1 and words[0] in ARTICLES else words)
 
 
-def _known_name(words: str) -> str | None:
+def known_name(words: str) -> str | None:
     singulars = [words.removesuffix(plural) + singular for plural, singular in PLURALS if words.endswith(plural)]
     return next((name for name in (words, *singulars, f"{words}s") if name in KINDS), None)
 
@@ -94,7 +94,7 @@ def _known_name(words: str) -> str | None:
 def _head(words: str) -> str | None:
     """Return the longest known name that ends the first clause: "mug" in "red mug on the desk"."""
     clause = CLAUSE.split(words)[0].split()
-    return next(filter(None, (_known_name(" ".join(clause[start:])) for start in range(len(clause)))), None)
+    return next(filter(None, (known_name(" ".join(clause[start:])) for start in range(len(clause)))), None)
 
 
 def _related(query: Tensor, model: str) -> frozenset[str]:

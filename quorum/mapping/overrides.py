@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from quorum.errors import QuorumError
 from quorum.field.vocabulary import CATEGORIES
+from quorum.mapping.meaning import known_name
 from quorum.mapping.search import find_objects
 from quorum.models.text import canonical
 from quorum.sources.text import read_text
@@ -40,8 +41,7 @@ def category_name(text: str) -> str:
     name = re.sub(r"^(an?|the) ", "", canonical(text.replace("-", " ")))
     if not 0 < len(name) <= MAX_CHARACTERS:
         raise QuorumError(f"a category needs 1 to {MAX_CHARACTERS} characters, not {text[: 2 * MAX_CHARACTERS]!r}")
-    forms = (name, name.removesuffix("s"), name.removesuffix("es"), re.sub(r"ies$", "y", name), f"{name}s")
-    return next((form for form in forms if form in KNOWN), name)
+    return known_name(name) or name
 
 
 def read_overrides(path: Path | str) -> dict[str, Override]:

@@ -61,12 +61,14 @@ def answer(world: "Map", question: str | Query, limit: int | None) -> Answer:
         if hits:
             break
     hits.sort(key=lambda hit: -hit.score)
-    bare = query.subject is not None and not (query.motion or query.status)
+    bare = query.subject is not None and not query.filtered
     return Answer(hits[: limit or (LIMIT if bare else None)], query, None if hits else _why(world, query, len(matches)))
 
 
 def _passes(thing: MapObject, query: Query) -> bool:
     if query.motion and thing.motion not in query.motion:
+        return False
+    if query.moved is not None and query.moved != (thing.observed.moving or thing.status == "displaced"):
         return False
     if query.status and thing.status not in query.status:
         return False
@@ -76,7 +78,7 @@ def _passes(thing: MapObject, query: Query) -> bool:
 def _fit(thing: MapObject, query: Query) -> float:
     """Return the probability that a thing has one of the motion classes asked for."""
     if not query.motion:
-        return 1.0
+        return thing.observed.probability if query.moved and thing.status != "displaced" else 1.0
     moved, movable = thing.observed.probability, thing.movability
     shares = {"moving": moved, "movable_static": (1 - moved) * movable, "static": (1 - moved) * (1 - movable)}
     return sum(shares[name] for name in query.motion)
@@ -85,9 +87,9 @@ def _fit(thing: MapObject, query: Query) -> float:
 def _why(world: "Map", query: Query, matches: int) -> str | None:
     if query.status and world.visits == 1:
         return "The map has one visit, so nothing is known about changes. Add another with `quorum run --map`."
-    if query.motion and not len(world.masks):
+    if query.filtered and not len(world.masks):
         return "This map is from a release that did not measure motion. Run the video again."
     if query.subject is None or not matches:
         return None
-    reason = "but none passes the filter" if query.motion or query.status else "but only among removed things"
+    reason = "but none passes the filter" if query.filtered else "but only among removed things"
     return f'The map has {matches} like "{query.subject}", {reason}.'

@@ -1,11 +1,10 @@
 """From solved keyframes to the finished map."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 from torch import Tensor
 
-from quorum.config import Config
 from quorum.depth import densify
 from quorum.field.store import Field
 from quorum.geometry import Camera
@@ -29,16 +28,16 @@ class Solved:
     footage: Footage
     field: Field | None
     scale: Scale | None = None  # if an input has fixed the units
-    up_hints: Mapping[int, Tensor] = field(default_factory=dict)  # in the camera's frame, by frame index
+    up_hints: Mapping[int, Tensor] | None = None  # in the camera's frame, by frame index
 
 
-def assemble(solved: Solved, stack: Stack, config: Config, stopwatch: Stopwatch) -> tuple[Map, Similarity]:
+def assemble(solved: Solved, stack: Stack, stopwatch: Stopwatch) -> tuple[Map, Similarity]:
     """Return the map, upright and in metres as far as those are known, and the change from tracking's frame."""
     embeddings = solved.field
     with stopwatch("dense depth"):
         views = densify(solved.views, solved.footage, embeddings)
     with stopwatch("gravity and scale"):
-        upright, ground = find_upright(views, solved.camera, embeddings, solved.up_hints)
+        upright, ground = find_upright(views, solved.camera, embeddings, solved.up_hints or {})
         views, footage = [view.transformed(upright) for view in views], solved.footage.transformed(upright)
     with stopwatch("motion"):
         evidence = observe(views, footage, embeddings, stack.matcher)

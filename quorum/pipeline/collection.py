@@ -56,7 +56,7 @@ def _view(slam: Slam, keyframe: Keyframe, segment: int, pose: Tensor) -> DepthVi
     return advice.upsampled(view, keyframe)
 
 
-def tracking_warnings(slam: Slam) -> list[str]:
+def path_warnings(slam: Slam) -> list[str]:
     """Return what a user should know about the path."""
     warnings, segments = [], len({anchor.keyframe.segment for anchor in slam.trajectory.anchors.values()})
     if lost := len(slam.trajectory.timestamps) - len(slam.trajectory.anchors):
@@ -64,6 +64,16 @@ def tracking_warnings(slam: Slam) -> list[str]:
     if segments > 1:
         warnings.append(
             f"the path is in {segments} segments, whose places and scales relative to each other are unknown"
+        )
+    return warnings
+
+
+def depth_warnings(slam: Slam, solved: Solved) -> list[str]:
+    """Return what a user should know about depth."""
+    warnings, segments = [], len({keyframe.segment for keyframe in slam.graph.keyframes})
+    if slam.depths and not solved.footage.depths:
+        warnings.append(
+            "the given depth has next to no valid readings and was not used; is its value for one metre right?"
         )
     if flat := segments - len(slam.graph.solid):
         where = "" if segments == 1 else f" in {flat} of the segments"

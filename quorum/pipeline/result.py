@@ -72,9 +72,15 @@ class Run:
     def revisiting(self, earlier: "Run", encoder: Encoder | None = None) -> "Run":
         """Return this run in the frame of an earlier one of the same place, with that map brought up to date."""
         world, change = revisit(earlier.map, self.map, encoder)
-        return replace(
-            self.transformed(change), map=world, report=replace(self.report, scale_source=world.scale.source)
-        )
+        warnings = list(self.report.warnings)
+        if max(self.report.segments, len(earlier.map.views.segments.unique())) > 1:
+            warnings.append("only the largest segment of each visit is in the updated map")
+        if not len(earlier.map.masks):
+            warnings.append(
+                "the earlier map is from release 0.1, whose coarse depth can show false changes; run it again"
+            )
+        report = replace(self.report, scale_source=world.scale.source, warnings=warnings)
+        return replace(self.transformed(change), map=world, report=report)
 
     def save(self, folder: str | Path, overwrite: bool = False) -> None:
         """Write the run's files. `overwrite` replaces those of an earlier run, and nothing else."""

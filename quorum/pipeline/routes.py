@@ -1,7 +1,6 @@
 """The two ways from frames to posed keyframes: tracking them, or being told."""
 
 from abc import ABC, abstractmethod
-from dataclasses import replace
 
 import numpy as np
 import torch
@@ -12,17 +11,15 @@ from quorum.errors import QuorumError
 from quorum.field.store import Field
 from quorum.geometry.pose import inverse
 from quorum.geometry.view import Footage
-from quorum.mapping.frame import Scale
 from quorum.matching import CELL
 from quorum.pipeline.assembly import Solved
-from quorum.pipeline.collection import collect, tracking_warnings
-from quorum.pipeline.given import CONVENTION, adopt
+from quorum.pipeline.collection import collect, depth_warnings, path_warnings
+from quorum.pipeline.given import CONVENTION, GIVEN_SCALE, adopt
 from quorum.slam import Slam
 from quorum.slam.posed import Posed
 from quorum.slam.spool import DepthSpool, Spool
 from quorum.slam.stopwatch import Stopwatch
 
-GIVEN_SCALE = Scale("given poses", 0.0)
 MIN_CONSISTENCY = 0.5
 
 
@@ -78,11 +75,8 @@ class Tracked(Route):
             self.slam.finish()
         self.loops = self.slam.loops.closed
         solved = collect(self.slam, size, field)
-        if not self.given:
-            return solved, tracking_warnings(self.slam)
-        sensed = bool(solved.footage.depths)
-        solved, warnings = adopt(solved, self.given, scaled=not sensed)
-        return solved if sensed else replace(solved, scale=GIVEN_SCALE), warnings
+        solved, warnings = adopt(solved, self.given) if self.given else (solved, path_warnings(self.slam))
+        return solved, warnings + depth_warnings(self.slam, solved)
 
 
 class Untracked(Route):

@@ -66,7 +66,9 @@ def run(
     posed = all(given is not None for given in (camera, inputs.depth, inputs.poses))
     session = Session(settings, device=device, camera=camera, focal_hint=source.focal_hint, stack=stack, posed=posed)
     if remembered is not None:
-        check_revisitable(remembered.map, None if session.stack.encoder is None else session.stack.encoder.language_model)
+        check_revisitable(
+            remembered.map, None if session.stack.encoder is None else session.stack.encoder.language_model
+        )
     with closing(source.frames()) as frames:
         session.preview(frames)
     count, listed, with_depth, with_pose = 0, 0, 0, 0

@@ -91,7 +91,8 @@ class Session:
         self._previewed = True
         if self.stack.lens is None:
             return
-        focals, start = [], None
+        focals: list[float] = []
+        start = None
         for frame in frames:
             start = frame.timestamp if start is None else start
             if frame.timestamp - start >= LENS_TIMES[len(focals)]:
@@ -175,7 +176,7 @@ class Session:
     def _collect(self, route: Route) -> Run:
         solved, warnings = route.finish(self._size, self._semantics.field if self._semantics else None)
         solved = replace(solved, up_hints=self._up_hints(solved))
-        world, change = assemble(solved, self.stack, self.config, route.stopwatch)
+        world, change = assemble(solved, self.stack, route.stopwatch)
         segments, timestamps = solved.footage.segments, solved.footage.timestamps
         poses = {frame: change.poses(pose) for frame, pose in solved.footage.poses.items()}
         if route.given:

@@ -33,7 +33,7 @@ class DepthImages:
             raise QuorumError(f"{path}: no such file or folder")
         if listing.is_file():
             entries, usual, timed = sorted(read_frame_list(listing)), TUM_UNITS, True
-        elif scene := next((p for p in (path, path.parent) if replica.is_scene(p)), None):
+        elif replica.is_scene(scene := path.parent if path.name == replica.RESULTS else path):
             entries, timed = list_images(scene / replica.RESULTS, replica.DEPTH_PREFIX), False
             usual = units or _replica_units(replica.geometry(scene).intrinsics)
         elif (listed := _listed_in(path)) is not None:

@@ -16,9 +16,12 @@ MAX_GAP = 0.25  # seconds across which poses are interpolated
 
 
 class GivenPoses:
-    """A TUM trajectory, read at the frames' times, or one row-major 4x4 or 3x4 matrix per line and frame."""
+    """A TUM trajectory, read at the frames' times, or one row-major 4x4 or 3x4 matrix per line and frame.
 
-    def __init__(self, path: Path) -> None:
+    Times that count the `frames` in whole numbers are no clock, and those poses go by order too.
+    """
+
+    def __init__(self, path: Path, frames: int | None = None) -> None:
         self.path = path
         first = next(rows(path), None)
         if first is None:
@@ -27,7 +30,9 @@ class GivenPoses:
         if len(first[1]) not in (12, 16):
             times, poses = read_trajectory(path)
             self._times, order = np.unique(times, return_index=True)
-            self._poses, self.span = poses[order], (self._times[0] - SAME_TIME, self._times[-1] + SAME_TIME)
+            self._poses = poses[order]
+            if not (len(self) == frames and self._times[0] in (0, 1) and (np.diff(self._times) == 1).all()):
+                self.span = self._times[0] - SAME_TIME, self._times[-1] + SAME_TIME
         else:
             self._poses = np.stack([_matrix(place, fields) for place, fields in rows(path)])
 

@@ -89,7 +89,7 @@ def _verdicts(world: Map, voxels: Sight, other: Map) -> dict[int, Presence]:
         number = thing.id
         if not total[number]:  # a mover has no voxels and no one place, so only whether that was in view can be told
             centre = torch.tensor([thing.box.centre], dtype=torch.float32)
-            in_view = thing.present and sight(centre, torch.zeros_like(centre), other).seen
+            in_view = thing.present and thing.track and sight(centre, torch.zeros_like(centre), other).seen
             verdicts[number] = "gone" if in_view else "unseen"
         elif seen[number] < MIN_SEEN * total[number]:
             verdicts[number] = "unseen"

@@ -9,7 +9,7 @@ from torch import Tensor
 from quorum.field.pca import AffineMap, Moments
 from quorum.geometry.pose import inverse, transform
 from quorum.mapping import Map, MapObject
-from quorum.mapping.naming import is_surface
+from quorum.mapping.naming import category_odds, is_surface, kinship
 from quorum.mapping.objects import BestView, Change, Observation, Status
 from quorum.mapping.views import PackedViews
 from quorum.mapping.voxels import Voxels
@@ -18,6 +18,7 @@ from quorum.visits.changes import Comparison
 
 NEAR = 1.5  # voxel edges within which two visits saw the same surface
 CLAIMED = 0.3  # the share of a later object's voxels that makes it part of the earlier objects there
+DETAIL = 0.4  # of an earlier object's voxels
 MIN_NEWS = 30  # voxels that only an earlier view saw, for that view to be kept
 BASIS_SAMPLES = 20_000
 
@@ -93,17 +94,30 @@ def _identities(staying: Tensor, verdicts: Comparison, radius: float) -> tuple[T
     for thing in (thing for thing in later.objects if thing.part_of is None):
         own = later.members == thing.id
         claims = members[own & (members > 0)]
+        owner = int(claims.mode().values) if len(claims) else 0
         if thing.id in predecessors:
             members[own], sources[predecessors[thing.id]] = predecessors[thing.id], thing
-        elif verdicts.later.verdicts[thing.id] == "gone" or len(claims) <= CLAIMED * own.sum():
+        elif (
+            verdicts.later.verdicts[thing.id] == "gone"
+            or len(claims) <= CLAIMED * own.sum()
+            or _detail(thing, len(claims), earlier, owner)
+        ):
             members[own], sources[unused] = unused, thing
             unused += 1
         else:
-            owner, count = int(claims.mode().values), int((claims == claims.mode().values).sum())
+            count = int((claims == owner).sum())
             members[own & (members == 0)] = owner
             if count > shares.get(owner, 0) and verdicts.earlier.verdicts[owner] == "there":
                 shares[owner], sources[owner] = count, thing
     return members, sources
+
+
+def _detail(thing: MapObject, voxels: int, earlier: Map, owner: int) -> bool:
+    """Return whether a later thing is a small part of an earlier one and of another kind, as a book on a desk is."""
+    pair = torch.stack([thing.feature, earlier.object(owner).feature])
+    ours, theirs = category_odds(pair, str(earlier.encoder)).argmax(1)
+    small = voxels < DETAIL * (earlier.members == owner).sum()
+    return bool(small and not kinship(str(earlier.encoder))[ours, theirs] and not is_surface(thing.label))
 
 
 def _nearest(points: Tensor, others: Tensor, radius: float) -> Tensor:

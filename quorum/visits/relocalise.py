@@ -50,7 +50,7 @@ def relocalise(earlier: Map, later: Map) -> Similarity:
         seen = _landmarks(later, view)
         candidates = [matches for other in known if (matches := _match(seen, other)) is not None]
         pairs += sorted(candidates, key=lambda matches: -len(matches.source))[:PAIRS_PER_VIEW]
-    motion = _consensus(pairs) if pairs and min(len(earlier.centres), len(later.centres)) else None
+    motion = _consensus(pairs) if pairs and len(earlier.centres) * len(later.centres) > 0 else None
     if motion is not None:
         motion = _refine(motion, earlier, later)
         scale = float(motion[:3, 0].norm())

@@ -1,17 +1,30 @@
+from functools import cache
+
 import pytest
 import torch
+from torch.nn.functional import normalize
 
 from quorum.field.store import Field
+from quorum.field.vocabulary import CATEGORIES
 from quorum.geometry import Camera
 from quorum.geometry.view import DepthView
-from quorum.mapping import build_map, search
+from quorum.mapping import build_map
+from quorum.mapping.grouping import group
+from quorum.mapping.naming import category_embeddings
+from quorum.models import LANGUAGE_MODEL
+
+
+@cache
+def embedding(name):
+    """Return a unit vector whose cosine with the name's text is as small as an image's."""
+    known, picture = category_embeddings(LANGUAGE_MODEL), torch.linspace(0, 999, 768).sin()
+    own = known[[category.name for category in CATEGORIES].index(name)] - 0.8 * known.mean(0)
+    basis = torch.linalg.qr(known.T).Q
+    return normalize(0.5 * own + normalize(picture - basis @ (basis.T @ picture), dim=0), dim=0)
 
 
 class Wall:
-    """A grey wall at z = 2 with a red poster, 0.6 square about x = 0.5, seen by cameras that slide along x.
-
-    Language has four axes: what all tokens share, "wall", "poster", and one that nothing in the scene has.
-    """
+    """A grey wall at z = 2 with a red poster, 0.6 square about x = 0.5, seen by cameras that slide along x."""
 
     camera = Camera.centred(320, 240, 320.0)
 
@@ -29,21 +42,14 @@ class Wall:
         )
 
     def map(self, scale=1.0):
-        field, views = Field(4), []
+        field, views = Field(4, LANGUAGE_MODEL), []
         for frame, x in ((0, 0.0), (5, 0.3), (9, 0.6)):
-            language = torch.eye(4)[0] + 0.2 * torch.eye(4)[1 + self.poster(x, 32, 24).long()]
-            field.add(frame, language, torch.nn.functional.normalize(language, dim=-1))
+            language = torch.where(self.poster(x, 32, 24)[..., None], embedding("poster"), embedding("wall"))
+            field.add(frame, language[..., :8], language)
             views.append(self.view(frame, x, scale))
-        return build_map(views, self.camera, field)
+        return group(build_map(views, self.camera, field), None, None, None)
 
 
 @pytest.fixture
 def wall():
     return Wall()
-
-
-@pytest.fixture
-def toy_language(monkeypatch):
-    """Embed queries on the axes of `Wall`, with the wall as their only rival."""
-    axes = {"poster": 2, "elephant": 3}
-    monkeypatch.setattr(search, "embed", lambda text: (torch.eye(4)[axes[text]], torch.eye(4)[1:2]))

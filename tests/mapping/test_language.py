@@ -7,6 +7,7 @@ from quorum.mapping import Query
 from quorum.mapping.language import readings
 
 MOVING, REST = ["moving"], ["static", "movable_static"]
+WORDS = "is are not the what could move moving but still since chair"
 CHANGED = ["displaced", "removed", "new"]
 
 
@@ -21,7 +22,25 @@ CHANGED = ["displaced", "removed", "new"]
         ("moving", Query(None, MOVING)),
         ("moving objects", Query(None, MOVING)),
         ("is anything moving?", Query(None, MOVING)),
-        ("what moved", Query(None, MOVING)),
+        ("what moved", Query(moved=True)),
+        ("did anything move?", Query(moved=True)),
+        ("what is moving in this video, please", Query(None, MOVING)),
+        ("can you show me the red moving car", Query("red car", MOVING)),
+        ("people walking", Query("people", MOVING)),
+        ("shoes for running", Query("shoes for running")),
+        ("running shoes", Query("running shoes")),
+        ("painting of a still life", Query("painting of a still life")),
+        ("the lamp on the desk", Query("lamp on the desk")),
+        ("what has not been moved", Query(moved=False)),
+        ("what did not move", Query(moved=False)),
+        ("what is not missing", Query(None, None, ["unchanged", "displaced"])),
+        ("what is no longer there", Query(None, None, ["removed"])),
+        ("what changed today", Query(None, None, CHANGED)),
+        ("movable things that are not moving", Query(None, ["movable_static"])),
+        ("movable but static objects", Query(None, ["movable_static"])),
+        ("movable_static", Query(None, ["movable_static"])),
+        ("what can I move", Query(None, ["movable_static", "moving"])),
+        ("static objects", Query(None, ["static"])),
         ("what is still moving", Query(None, MOVING)),
         ("who is moving", Query("person", MOVING)),
         ("the door that is moving", Query("door", MOVING)),
@@ -32,11 +51,11 @@ CHANGED = ["displaced", "removed", "new"]
         ("chairs that aren't moving", Query("chairs", REST)),
         ("people who are standing still", Query("people", REST)),
         ("non-moving chairs", Query("chairs", REST)),
-        ("what hasn't moved", Query(None, REST)),
+        ("what hasn't moved", Query(moved=False)),
         ("what could move", Query(None, ["movable_static", "moving"])),
         ("movable things", Query(None, ["movable_static", "moving"])),
-        ("what could move but hasn't", Query(None, ["movable_static"])),
-        ("what could move but has not moved yet", Query(None, ["movable_static"])),
+        ("what could move but hasn't", Query(None, ["movable_static"], moved=False)),
+        ("what could move but has not moved yet", Query(None, ["movable_static"], moved=False)),
         ("things that can move but are currently still", Query(None, ["movable_static"])),
         ("doors that could move but aren't moving", Query("doors", ["movable_static"])),
         ("what can't move", Query(None, ["static"])),
@@ -46,8 +65,8 @@ CHANGED = ["displaced", "removed", "new"]
         ("what didn't change", Query(None, None, ["unchanged"])),
         ("what is missing", Query(None, None, ["removed"])),
         ("what's new", Query(None, None, ["new"])),
-        ("which chairs were moved", Query("chairs", None, ["displaced"])),
-        ("what moved since yesterday", Query(None, None, ["displaced"])),
+        ("which chairs were moved", Query("chairs", moved=True)),
+        ("what moved since yesterday", Query(moved=True)),
         ("what was not observed", Query(None, None, ["not_observed"])),
         ("Still life", Query("still life")),
         ("a still life painting", Query("still life painting")),
@@ -82,10 +101,6 @@ def test_empty_and_overlong_texts_are_refused(text):
         readings(text)
 
 
-@given(
-    st.lists(
-        st.sampled_from("is are not the what could move moving but still since chair".split()), min_size=1, max_size=20
-    )
-)
+@given(st.lists(st.sampled_from(WORDS.split()), min_size=1, max_size=20))
 def test_case_and_punctuation_never_change_a_reading(words):
     assert readings(" ".join(words)) == readings("  ".join(words).upper() + "?")

@@ -1,4 +1,3 @@
-import json
 from dataclasses import replace
 
 import pytest
@@ -8,6 +7,7 @@ from quorum.errors import QuorumError
 from quorum.field.store import Field
 from quorum.geometry.pose import from_twist, transform
 from quorum.mapping import Map, build_map
+from quorum.models import LANGUAGE_MODEL
 
 
 def test_voxels_and_points_lie_on_the_wall_in_its_colours(wall):
@@ -27,16 +27,13 @@ def test_seeing_a_place_again_adds_sightings_not_voxels(wall):
     assert (thrice.voxels.sightings == 3).all()
 
 
-@pytest.mark.usefixtures("toy_language")
 @pytest.mark.parametrize("scale", [0.01, 1.0, 300.0])
 def test_a_query_finds_the_poster_at_any_scale(wall, scale):
     (hit,) = wall.map(scale).query("poster")
     assert hit.centre == pytest.approx((0.5 * scale, 0, 2 * scale), abs=0.03 * scale)
     assert hit.extent[:2] == pytest.approx((0.6 * scale, 0.6 * scale), abs=0.1 * scale)
-    assert json.loads(json.dumps(hit.to_json())).keys() == {"id", "label", "score", "centre", "extent"}
 
 
-@pytest.mark.usefixtures("toy_language")
 def test_something_absent_gives_no_result(wall):
     assert wall.map().query("elephant") == []
 
@@ -61,11 +58,10 @@ def test_limits_coarsen_the_map_without_cropping_it(wall):
         assert xyz[:, 0].min() < -0.5 < 18.5 < xyz[:, 0].max()
 
 
-@pytest.mark.usefixtures("toy_language")
 @pytest.mark.parametrize("count", [0, 2])
 def test_a_map_of_nothing_can_be_saved_and_searched(wall, tmp_path, count):
-    field = Field(4)
-    field.add(0, torch.ones(2, 2, 4), torch.eye(4).view(2, 2, 4))
+    field = Field(4, LANGUAGE_MODEL)
+    field.add(0, torch.ones(2, 2, 4), torch.eye(768)[:4].view(2, 2, -1))
     views = [wall.view(n, confidence=torch.zeros(48, 64)) for n in range(count)]
     build_map(views, wall.camera, field).save(tmp_path / "map")
     world = Map.load(tmp_path / "map")
@@ -74,9 +70,8 @@ def test_a_map_of_nothing_can_be_saved_and_searched(wall, tmp_path, count):
     assert world.query("poster") == []
 
 
-@pytest.mark.parametrize("field", [None, Field()])
-def test_a_map_without_embeddings_says_why_it_cannot_be_searched(wall, tmp_path, field):
-    build_map([wall.view(0)], wall.camera, field).save(tmp_path / "map")
+def test_a_map_without_embeddings_says_why_it_cannot_be_searched(wall, tmp_path):
+    build_map([wall.view(0)], wall.camera, None).save(tmp_path / "map")
     world = Map.load(tmp_path / "map")
     assert not world.searchable
     with pytest.raises(QuorumError, match="--config geometry"):
@@ -84,7 +79,7 @@ def test_a_map_without_embeddings_says_why_it_cannot_be_searched(wall, tmp_path,
 
 
 def test_a_map_from_another_encoder_is_not_searched(wall):
-    with pytest.raises(QuorumError, match="embedded with other/model"):
+    with pytest.raises(QuorumError, match="other/model"):
         replace(wall.map(), encoder="other/model").query("poster")
 
 

@@ -14,7 +14,9 @@ from quorum.mapping.pictures import Pictures
 
 def thing(number, label, movability, moved=0.0, **fields):
     box, observed = Box((number, 0.0, 1.0), (1.0, 2.0, 3.0)), Observation(moved > 0.5, 1.0, 0.5, moved, 2.0)
-    return MapObject(number, label, box, torch.eye(4)[0], BestView(0, (0, 0, 1, 1)), movability, observed, **fields)
+    return MapObject(
+        number, label, box, torch.full((768,), 768**-0.5), BestView(0, (0, 0, 1, 1)), movability, observed, **fields
+    )
 
 
 @pytest.fixture
@@ -25,7 +27,7 @@ def world(wall, monkeypatch):
         thing(1, "chair", 0.8),
         thing(2, "chair", 0.8, 0.7, track=(Waypoint(0, 0.0, (1.0, 2.0, 3.0)),)),
         thing(3, "door", 0.9, 0.95),
-        thing(4, "sofa", 0.2),
+        thing(4, "sofa", 0.2, history=(Change(1, "displaced"),)),
         thing(5, "truck", 0.95),
         thing(6, "cup", 0.7, history=(Change(1, "removed"),)),
     )
@@ -45,7 +47,9 @@ def world(wall, monkeypatch):
         ("what can't move", [4]),
         ("moving truck", [5]),
         ("cup", []),
-        ("what changed", [6]),
+        ("what changed", [4, 6]),
+        ("what moved", [4, 3, 2]),
+        ("what hasn't moved", [1, 5]),
         (Query("chair", motion="moving"), [2]),
     ],
 )

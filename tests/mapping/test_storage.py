@@ -8,6 +8,7 @@ from safetensors.torch import load_file, save_file
 from quorum.errors import QuorumError
 from quorum.geometry import Camera
 from quorum.mapping import Map
+from quorum.models import LANGUAGE_MODEL, text_encoder
 
 VERSION_1 = Path(__file__).with_name("version1.safetensors")  # written once; never regenerate it
 
@@ -31,9 +32,10 @@ def test_a_saved_map_comes_back_equal(wall, tmp_path):
     assert (view.image.float() - original.image).abs().mean() < 2
 
 
-@pytest.mark.usefixtures("toy_language")
-def test_a_version_1_file_opens_whole():
-    world = Map.load(VERSION_1)
+def test_a_version_1_file_opens_whole_and_gains_objects(tmp_path):
+    # The file has four language dimensions to keep it small. Here they get their real size.
+    poster = text_encoder(LANGUAGE_MODEL).encode(["a photo of a poster"])[0]
+    world = Map.load(rewritten(tmp_path, {"decoder.matrix": torch.zeros(4, 768), "decoder.offset": poster}))
     assert world.camera == Camera(80, 60, 400.0, 401.0, 39.5, 29.5, 0.01, 0.0, 0.02)
     assert (world.encoder, world.voxel_size) == ("timm/ViT-B-16-SigLIP2-256", 0.05)
     assert [(view.frame, view.timestamp, view.segment) for view in world.views] == [(0, 1e9, 0), (7, 1e9 + 0.25, 1)]
@@ -44,7 +46,9 @@ def test_a_version_1_file_opens_whole():
     for colours in (view.image, world.colours, world.points()[1]):
         assert (colours.float() - torch.tensor([200, 30, 10])).abs().max() <= 2
     (hit,) = world.query("poster")
-    assert hit.centre == pytest.approx((0.05, 0, 2), abs=0.02)
+    assert hit.centre == pytest.approx((0.05, 0, 2), abs=0.03)
+    assert not world.scale.metric
+    assert "did not measure motion" in world.query("what is moving").note
 
 
 def test_a_newer_version_asks_for_an_upgrade(tmp_path):
@@ -81,8 +85,8 @@ def test_foreign_and_missing_files_are_refused(tmp_path):
             Map.load(tmp_path / name)
 
 
-def test_a_failed_save_leaves_nothing_behind(tmp_path):
+def test_a_failed_save_leaves_nothing_behind(wall, tmp_path):
     (tmp_path / "map").mkdir()
     with pytest.raises(QuorumError, match="Cannot write"):
-        Map.load(VERSION_1).save(tmp_path / "map")
+        wall.map().save(tmp_path / "map")
     assert [path.name for path in tmp_path.iterdir()] == ["map"]

@@ -87,6 +87,25 @@ def test_world_to_camera_poses_are_noticed(clip, scene, tmp_path, complete):
     assert any("camera to world" in warning for warning in run.report.warnings)
 
 
+def test_poses_that_cover_no_travel_give_no_metres(clip, scene, tmp_path):
+    write_trajectory(tmp_path / "one.txt", clip.timestamps[:1], clip.poses[:1])
+    assert not quorum.run(scene, config="geometry", poses=tmp_path / "one.txt").map.scale.metric
+
+
+def test_poses_stamped_by_frame_number_go_by_order_and_are_not_kept_for_the_next_video(clip, scene, tmp_path):
+    write_trajectory(tmp_path / "counted.txt", np.arange(20.0), clip.poses)
+    known = {"intrinsics": scene / "camera.json", "depth": scene, "poses": tmp_path / "counted.txt"}
+    run = quorum.run(scene, tmp_path / "run", config="geometry", **known)
+    np.testing.assert_allclose(run.poses, clip.poses, atol=1e-6)
+    assert quorum.load_config(tmp_path / "run" / "config.toml").inputs == quorum.Config().inputs
+
+
+def test_depth_without_readings_is_reported(clip):
+    session = quorum.Session(quorum.load_config("geometry"), "cpu")
+    session.track(clip.images[0], 0.0, np.full((48, 64), np.nan))
+    assert any("no valid readings" in warning for warning in session.finish().report.warnings)
+
+
 def test_a_replica_scene_needs_no_conversion(clip, tmp_path):
     results = tmp_path / "room" / "results"
     results.mkdir(parents=True)

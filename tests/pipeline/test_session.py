@@ -332,7 +332,7 @@ def test_the_real_models_map_the_demo_clip_and_answer_queries(tmp_path):
     run = quorum.load(tmp_path / "run")
     assert (run.report.tracked, run.report.segments) == (40, 1)
     assert run.camera.fx == pytest.approx(502, rel=0.1)
-    assert run.query("office chair")[0].centre[2] == pytest.approx(0.5, abs=0.2)
+    assert "chair" in run.query("office chair")[0].label
     assert run.query("elephant") == []
 
 

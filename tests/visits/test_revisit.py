@@ -119,6 +119,22 @@ def test_a_new_thing_is_new(visit):
     assert hit.centre == pytest.approx(THERE, abs=0.02)
 
 
+def test_a_detail_that_only_the_later_visit_tells_apart_is_kept(visit):
+    first = visit(HERE)
+    wall = replace(first.object(7), label="wall", feature=embedding("wall"))
+    world, _ = revisit(replace(first, members=0 * first.members + 7, objects=(wall,)), visit(HERE, lift=0.1))
+    assert [(thing.id, thing.label, thing.status) for thing in world.objects] == [
+        (7, "wall", "unchanged"),
+        (8, "tray", "unchanged"),
+    ]
+
+
+def test_a_segment_that_was_never_joined_shows_no_changes(visit):
+    later = visit(THERE, lift=0.1)
+    stray = replace(later, views=replace(later.views, segments=torch.tensor([1, 0, 1, 0, 0])))
+    assert revisit(visit(None), stray)[0].query("tray") == []
+
+
 def test_a_room_of_the_same_shape_is_not_taken_for_this_one(visit):
     with pytest.raises(QuorumError, match="not found in the earlier map"):
         revisit(visit(HERE), visit(HERE, seed=1))
