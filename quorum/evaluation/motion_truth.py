@@ -14,8 +14,8 @@ from scipy.ndimage import find_objects
 
 from quorum.errors import QuorumError
 from quorum.evaluation.trajectory import associate
+from quorum.geometry.grid import inside
 from quorum.mapping.objects import MapObject
-from quorum.mapping.sightings import silhouette
 from quorum.pipeline.result import Run
 from quorum.sources.images import UNIX_TIME, list_images
 from quorum.sources.text import read_text
@@ -126,11 +126,14 @@ class Truth:
             overlaps = _overlap(drawn[:, None], self.sightings.rectangles[frames]).sum(0) / max(len(frames), 1)
             return int(overlaps.argmax()) if overlaps.max() >= LEAST_OVERLAP else 0
         world = run.map
-        voxels, frame = (world.members == thing.id).nonzero()[:, 0], int(world.views.frames[thing.best_view.view])
-        if not len(voxels) or frame < 0:
+        frame = int(world.views.frames[thing.best_view.view])
+        if frame < 0:
             return 0
-        ids = self.instances(frame)
-        return int(np.bincount(ids[silhouette(world, voxels, thing.best_view.view, *ids.shape).numpy()]).argmax())
+        ids, pose = self.instances(frame), world.views.T_world_camera[thing.best_view.view].float()
+        local = (world.centres[world.members == thing.id] - pose[:3, 3]) @ pose[:3, :3]
+        pixels = world.camera.resized(*ids.shape[::-1]).project(local[local[:, 2] > 0]).T
+        x, y = pixels[:, inside(pixels[None], *ids.shape)[0]].round().long().numpy()
+        return int(np.bincount(ids[y, x], minlength=1).argmax())
 
 
 def rectangles(run: Run, thing: MapObject) -> tuple[list[int], NDArray[np.float64]]:
