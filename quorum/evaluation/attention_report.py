@@ -4,8 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from matplotlib.figure import Figure
-from rich.box import SIMPLE_HEAD
-from rich.table import Column, Table
+from rich.table import Table
 
 PLOT, RESULTS = "attention.png", "attention.json"
 TITLES = {
@@ -53,8 +52,7 @@ def _cells(series: dict[str, list[float]], factor: float) -> list[str]:
 
 
 def _table(title: str, headings: list[str], rows: dict[str, list[str]]) -> Table:
-    columns = (Column(heading, justify="right") for heading in headings)
-    table = Table(Column("", overflow="fold"), *columns, title=title, box=SIMPLE_HEAD, pad_edge=False)
+    table = figure_table(title, "", headings)
     for name, cells in rows.items():
         table.add_row(name.replace("_", " "), *cells)
     return table

@@ -120,6 +120,6 @@ def saved_runner(path: Path) -> Runner:
         if len(set(owner)) > 1:
             raise QuorumError(f"{path} is one run, but there are several scenes; name the scene's own folder")
         runs = map(Run.load, sorted(found, key=lambda place: place.name != given))
-        return next((run for run in runs if (run.config.inputs.depth is not None) == (given == DEPTH)), None)
+        return next((run for run in runs if (DEPTH in run.report.inputs) == (given == DEPTH)), None)
 
     return read

@@ -9,7 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from quorum.evaluation.motion_scores import Figures, MotionScore, reliability
-from quorum.evaluation.tables import _cell, _table
+from quorum.evaluation.tables import cell, figure_table
 
 SCENE = {
     "moving_ap": ("moving AP", ".2f"),
@@ -49,9 +49,9 @@ def motion_tables(given: str, scores: Mapping[str, MotionScore], overall: Motion
 def _figures(
     title: str, first: str, columns: Mapping[str, tuple[str, str]], rows: Sequence[tuple[str, Figures]]
 ) -> Table:
-    table = _table(title, first, [heading for heading, _ in columns.values()])
+    table = figure_table(title, first, [heading for heading, _ in columns.values()])
     for name, figures in rows:
-        table.add_row(Text(name), *(_cell(figures.get(key), style) for key, (_, style) in columns.items()))
+        table.add_row(Text(name), *(cell(figures.get(key), style) for key, (_, style) in columns.items()))
     return table
 
 

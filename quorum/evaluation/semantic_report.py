@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.figure import Figure
-from rich.box import SIMPLE_HEAD
-from rich.table import Column, Table
+from rich.table import Table
 from rich.text import Text
 
 from quorum.evaluation.semantic import FIGURES, NO_LABEL, SETTINGS, VOXEL, Segmentation
+from quorum.evaluation.tables import cell, figure_table
 
 # Table 2 of the QUORUM paper (Nasser et al., 2026): FIGURES without background, then with.
 PUBLISHED = {
@@ -41,7 +41,9 @@ def published() -> dict[str, dict[str, dict[str, float]]]:
 def tables(results: Mapping[str, Any]) -> list[Table]:
     """Return the tables of classes, of scenes and of published figures, from the content of `results.json`."""
     scenes, given = results["scenes"], results["true_geometry"]
-    classes = _table("IoU by class, over the scenes that have it", "class", [s.replace("_", " ") for s in SETTINGS])
+    classes = figure_table(
+        "IoU by class, over the scenes that have it", "class", [s.replace("_", " ") for s in SETTINGS]
+    )
     for name in sorted({name for scene in scenes.values() for s in SETTINGS for name in scene[s]["classes"]}):
         lists = ([scene[setting]["classes"] for scene in scenes.values()] for setting in SETTINGS)
         found = ([each[name]["iou"] for each in figures if name in each] for figures in lists)
@@ -85,16 +87,13 @@ def plot_segmentation(name: str, results: Mapping[str, Segmentation], path: Path
 
 
 def _figures(title: str, first: str, rows: Iterable[tuple[str, Mapping[str, Any]]]) -> Table:
-    table = _table(title, first, [f"{start}\n{heading}" for start in ("no bg", "with bg") for heading in HEADINGS])
+    table = figure_table(
+        title, first, [f"{start}\n{heading}" for start in ("no bg", "with bg") for heading in HEADINGS]
+    )
     for name, figures in rows:
         table.add_row(Text(name), *_cells(figures[setting][figure] for setting in SETTINGS for figure in FIGURES))
     return table
 
 
-def _table(title: str, first: str, headings: list[str]) -> Table:
-    figures = (Column(heading, justify="right", no_wrap=True) for heading in headings)
-    return Table(Column(first, overflow="fold"), *figures, title=title, box=SIMPLE_HEAD, padding=(0, 0, 0, 1))
-
-
 def _cells(values: Iterable[float | None]) -> list[str]:
-    return ["-" if value is None else f"{value:.2f}" for value in values]
+    return [cell(value, ".2f") for value in values]

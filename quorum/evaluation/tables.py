@@ -20,12 +20,12 @@ FIGURES = {
 
 def score_table(evaluation: Evaluation) -> Table:
     """Return a row for each scene that was scored."""
-    table = _table("Measured here", "scene", [heading for heading, _ in FIGURES.values()])
+    table = figure_table("Measured here", "scene", [heading for heading, _ in FIGURES.values()])
     rows = [(name, score.to_json()) for name, score in evaluation.scores.items()]
     if len(rows) > 1:
         rows.append(("mean", evaluation.mean()))
     for name, figures in rows:
-        table.add_row(Text(name), *(_cell(figures.get(key), style) for key, (_, style) in FIGURES.items()))
+        table.add_row(Text(name), *(cell(figures.get(key), style) for key, (_, style) in FIGURES.items()))
     return table
 
 
@@ -35,18 +35,20 @@ def published_table(evaluation: Evaluation) -> Table:
     column = [ours.get(sequence) for sequence in SEQUENCES]
     measured = [value for value in column if value is not None]
     column.append(fmean(measured) if len(measured) == len(SEQUENCES) else None)
-    table = _table("Published ATE on TUM fr3, cm", "sequence", ["here", *PUBLISHED])
+    table = figure_table("Published ATE on TUM fr3, cm", "sequence", ["here", *PUBLISHED])
     for name, *values in zip([*SEQUENCES, "mean"], column, *PUBLISHED.values(), strict=True):
-        table.add_row(name, *(_cell(value, ".2f") for value in values))
+        table.add_row(name, *(cell(value, ".2f") for value in values))
     if not measured:
         table.caption = "None of these sequences was scored here, so the two tables are not comparable."
     return table
 
 
-def _table(title: str, first: str, headings: list[str]) -> Table:
+def figure_table(title: str, first: str, headings: list[str]) -> Table:
+    """Return an empty table with a column of names and then columns of numbers."""
     figures = (Column(heading, justify="right") for heading in headings)
-    return Table(Column(first, overflow="fold"), *figures, title=title, box=SIMPLE_HEAD)
+    return Table(Column(first, overflow="fold"), *figures, title=title, box=SIMPLE_HEAD, padding=(0, 0, 0, 1))
 
 
-def _cell(value: float | None, style: str) -> str:
+def cell(value: float | None, style: str) -> str:
+    """Return a figure, or a dash if it is undefined."""
     return "-" if value is None else format(value, style)

@@ -46,6 +46,7 @@ class Report:
     scale_source: str
     warnings: list[str] = field(default_factory=list)
     stages: dict[str, float] = field(default_factory=dict)  # seconds in each
+    inputs: list[str] = field(default_factory=list)  # which of intrinsics, depth and poses were given
 
 
 @dataclass(eq=False)

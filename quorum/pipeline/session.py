@@ -80,6 +80,7 @@ class Session:
         self._result: Run | None = None
         self._size = self._working_size = (0, 0)
         self._previewed = False
+        self._given: set[str] = set()
 
     @property
     def keyframes(self) -> int:
@@ -135,6 +136,7 @@ class Session:
         if depth is not None:  # averaging would invent surfaces between near and far
             small = cv2.resize(depth.astype(np.float32), self._working_size, interpolation=cv2.INTER_NEAREST_EXACT)
             metres = torch.from_numpy(np.where((small > 0) & (small < MAX_DEPTH), small, np.float32(0)))
+        self._given.update(name for name, value in (("depth", depth), ("poses", pose)) if value is not None)
         given = None if pose is None else torch.tensor(pose, dtype=torch.float64)
         found = route.add(working, float(timestamp), metres, given)
         return None if found is None else found.numpy().copy()
@@ -155,6 +157,7 @@ class Session:
             self.preview([Frame(0, 0.0, image, 0)])
         focal = self.config.camera.focal or self._focal or FOCAL_PRIOR * max(width, height)
         camera = known or Camera.centred(width, height, focal)
+        self._given.update(["intrinsics"] if known else [])
         self._size = width, height
         self._working_size = CELL * round(scale * width / CELL), CELL * round(scale * height / CELL)
         working, stack, semantics = camera.resized(*self._working_size), self.stack, self._semantics
@@ -193,6 +196,7 @@ class Session:
             scale_source=world.scale.source,
             warnings=warnings,
             stages={"loading": self._loading, **route.stopwatch.seconds},
+            inputs=sorted(self._given),
         )
         return Run(
             np.array([timestamps[n] for n in frames]),

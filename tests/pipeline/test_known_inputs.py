@@ -72,6 +72,7 @@ def test_given_poses_are_the_trajectory_and_the_map_is_in_their_frame(clip, scen
     np.testing.assert_allclose(run.poses, ELSEWHERE @ clip.poses, atol=1e-4)
     assert run.report.warnings == []
     assert run.map.scale.metric
+    assert run.report.inputs == sorted([*others, "poses"])
     assert depth_error(run, clip) < 0.04
     in_room = (run.map.centres.numpy() - ELSEWHERE[:3, 3]) @ ELSEWHERE[:3, :3]
     assert np.percentile(in_room[:, 2], 70) == pytest.approx(2.4, abs=0.1)  # the far wall
