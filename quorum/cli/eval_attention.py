@@ -1,20 +1,16 @@
 """`quorum eval attention`."""
 
 import json
-from datetime import datetime
-from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
-from quorum.cli.options import AsJson, Overwrite
+from quorum.cli.options import AsJson, EvaluationFolder, Overwrite, evaluation_folder
 from quorum.cli.terminal import show, show_json
 
 
 def command(
-    output: Annotated[
-        Path | None, Option("--output", "-o", metavar="DIR", help="For the results and plot; by default new, in runs/.")
-    ] = None,
+    output: EvaluationFolder = None,
     scenes: Annotated[int, Option(min=2, max=256, help="Independent scenes behind each interval.")] = 8,
     seed: Annotated[int, Option(min=0, help="Chooses the scenes and their changes.")] = 0,
     overwrite: Overwrite = False,
@@ -25,7 +21,7 @@ def command(
     from quorum.evaluation.attention_report import PLOT, RESULTS, plot, tables
     from quorum.pipeline.folder import check_writable, staged
 
-    folder = output or Path("runs", f"eval-attention-{datetime.now():%Y%m%d-%H%M%S-%f}")
+    folder = evaluation_folder(output, "attention")
     check_writable(folder, (PLOT, RESULTS), overwrite)
     results = evaluate_attention(scenes, seed)
     with staged(folder, (PLOT, RESULTS)) as scratch:

@@ -1,16 +1,16 @@
 """`quorum eval motion`."""
 
-from datetime import datetime
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Exit, Option
+from typer import Argument, Option
 
 import quorum
-from quorum.cli.options import AsJson, DeviceChoice, Overrides, Overwrite, Preset
+from quorum.cli.options import AsJson, DeviceChoice, EvaluationFolder, Overrides, Overwrite, Preset, evaluation_folder
 from quorum.cli.run import run_with_progress
-from quorum.cli.terminal import show, show_json, tell
+from quorum.cli.terminal import show, show_json, tell_problems
+from quorum.errors import QuorumError
 
 
 class Given(StrEnum):
@@ -20,9 +20,7 @@ class Given(StrEnum):
 
 def command(
     root: Annotated[Path, Argument(metavar="ROOT", help="A TUM-layout scene with mover masks, or a folder of them.")],
-    output: Annotated[
-        Path | None, Option("--output", "-o", metavar="DIR", help="For runs and the plot; by default new, in runs/.")
-    ] = None,
+    output: EvaluationFolder = None,
     estimate: Annotated[
         Path | None, Option(metavar="PATH", help="Score this run or folder of runs instead of running.")
     ] = None,
@@ -40,7 +38,7 @@ def command(
     from quorum.evaluation.motion_report import motion_tables
     from quorum.sources.depth import DEPTH_LIST
 
-    folder = output or Path("runs", f"eval-motion-{datetime.now():%Y%m%d-%H%M%S-%f}")
+    folder = evaluation_folder(output, "motion")
     settings = quorum.load_config(config, overrides or ())
 
     def run(name: str, scene: Path, given: str) -> "quorum.Run":
@@ -56,11 +54,6 @@ def command(
             for table in motion_tables(given, scores, None if evaluation.failed else evaluation.overall(given)):
                 show(table)
         show(f"Plot: {folder / PLOT}")
-    for name in evaluation.skipped:
-        tell(f"warning: skipped {name}, which has no {masks}/ folder")
-    for name, reason in evaluation.failed.items():
-        tell(f"error: {name}: {reason}")
-    if not evaluation.scores and not evaluation.failed:
-        tell(f"error: no scene has a run from {' or '.join(inputs)}")
-    if evaluation.failed or not evaluation.scores:
-        raise Exit(1)
+    tell_problems(evaluation.skipped, f"{masks}/ folder", evaluation.failed)
+    if not evaluation.scores:
+        raise QuorumError(f"no scene has a run from {' or '.join(inputs)}")

@@ -1,15 +1,14 @@
 """`quorum eval replica`."""
 
-from datetime import datetime
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Exit, Option
+from typer import Argument, Option
 
 import quorum
-from quorum.cli.options import AsJson, DeviceChoice, Overrides, Overwrite, Preset
+from quorum.cli.options import AsJson, DeviceChoice, EvaluationFolder, Overrides, Overwrite, Preset, evaluation_folder
 from quorum.cli.run import run_with_progress
-from quorum.cli.terminal import progress_bar, show, show_json, tell
+from quorum.cli.terminal import progress_bar, show, show_json, tell, tell_problems
 from quorum.errors import QuorumError
 
 
@@ -18,9 +17,7 @@ def command(
     true_geometry: Annotated[
         bool, Option("--true-geometry", help="Use the given depth, poses and calibration, on every 11th frame.")
     ] = False,
-    output: Annotated[
-        Path | None, Option("--output", "-o", metavar="DIR", help="For runs and pictures; by default new, in runs/.")
-    ] = None,
+    output: EvaluationFolder = None,
     estimate: Annotated[
         Path | None, Option(metavar="PATH", help="Score this run, or folder of runs, instead of running.")
     ] = None,
@@ -35,7 +32,7 @@ def command(
     from quorum.evaluation.semantic_report import tables
     from quorum.pipeline.result import Run, check_output
 
-    folder = output or Path("runs", f"eval-replica-{datetime.now():%Y%m%d-%H%M%S-%f}")
+    folder = evaluation_folder(output, "replica")
     settings = quorum.load_config(config, overrides or ())
     if not settings.field.enabled:
         raise QuorumError("there is nothing to label without the field: leave out `--config geometry`")
@@ -63,9 +60,4 @@ def command(
         for table in tables(evaluation.to_json()):
             show(table)
         show(f"Pictures: {PICTURE} in each scene's folder under {folder}")
-    for name in evaluation.skipped:
-        tell(f"warning: skipped {name}, which has no ground truth")
-    for name, reason in evaluation.failed.items():
-        tell(f"error: {name}: {reason}")
-    if evaluation.failed:
-        raise Exit(1)
+    tell_problems(evaluation.skipped, "ground truth", evaluation.failed)

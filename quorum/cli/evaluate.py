@@ -1,15 +1,14 @@
 """`quorum eval`."""
 
-from datetime import datetime
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Exit, Option, Typer
+from typer import Argument, Option, Typer
 
 import quorum
-from quorum.cli.options import AsJson, DeviceChoice, Overrides, Overwrite, Preset
+from quorum.cli.options import AsJson, DeviceChoice, EvaluationFolder, Overrides, Overwrite, Preset, evaluation_folder
 from quorum.cli.run import run_with_progress
-from quorum.cli.terminal import show, show_json, tell
+from quorum.cli.terminal import show, show_json, tell_problems
 
 app = Typer(help="Score against ground truth.", no_args_is_help=True)
 
@@ -17,9 +16,7 @@ app = Typer(help="Score against ground truth.", no_args_is_help=True)
 @app.command()
 def tum(
     root: Annotated[Path, Argument(metavar="ROOT", help="A sequence in the TUM layout, or a folder of them.")],
-    output: Annotated[
-        Path | None, Option("--output", "-o", metavar="DIR", help="For runs and the plot; by default new, in runs/.")
-    ] = None,
+    output: EvaluationFolder = None,
     estimate: Annotated[
         Path | None, Option(metavar="PATH", help="Score this trajectory, run or folder of runs instead of running.")
     ] = None,
@@ -34,7 +31,7 @@ def tum(
     from quorum.evaluation.trajectory import Trajectory
     from quorum.evaluation.tum import PLOT, evaluate_tum, saved_estimator
 
-    folder = output or Path("runs", f"eval-tum-{datetime.now():%Y%m%d-%H%M%S-%f}")
+    folder = evaluation_folder(output, "tum")
     settings = quorum.load_config(config, overrides or ())
 
     def track(name: str, scene: Path) -> Trajectory:
@@ -51,9 +48,4 @@ def tum(
                 show(f"{name}: {note}")
         show(published_table(evaluation))
         show(f"Plot: {folder / PLOT}")
-    for name in evaluation.skipped:
-        tell(f"warning: skipped {name}, which has no ground truth")
-    for name, reason in evaluation.failed.items():
-        tell(f"error: {name}: {reason}")
-    if evaluation.failed:
-        raise Exit(1)
+    tell_problems(evaluation.skipped, "ground truth", evaluation.failed)

@@ -1,5 +1,6 @@
 """Arguments that several commands share."""
 
+from datetime import datetime
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -18,3 +19,11 @@ Overrides = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", hel
 DeviceChoice = Annotated[Device | None, Option("--device", help="By default cuda where it is usable.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace the files that this command wrote before.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON alone on standard output.")]
+EvaluationFolder = Annotated[
+    Path | None, Option("--output", "-o", metavar="DIR", help="For what it writes; by default new, in runs/.")
+]
+
+
+def evaluation_folder(given: Path | None, kind: str) -> Path:
+    """Return the folder that the user named, or a new one."""
+    return given or Path("runs", f"eval-{kind}-{datetime.now():%Y%m%d-%H%M%S-%f}")

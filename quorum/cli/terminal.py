@@ -1,13 +1,14 @@
 """Results go to standard output; progress, warnings and errors to standard error. Text is never markup."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from rich import progress
 from rich.console import Console
 from rich.table import Table
+from typer import Exit
 
 if TYPE_CHECKING:
     from quorum.pipeline.runner import Progress
@@ -28,6 +29,16 @@ def show_json(result: object) -> None:
 def tell(message: str) -> None:
     """Print one line on standard error."""
     _console(stderr=True).print(" ".join(message.splitlines()), soft_wrap=True)
+
+
+def tell_problems(skipped: Sequence[str], lacking: str, failed: Mapping[str, str]) -> None:
+    """Name the scenes that an evaluation left out, and end with status 1 if any failed."""
+    for name in skipped:
+        tell(f"warning: skipped {name}, which has no {lacking}")
+    for name, reason in failed.items():
+        tell(f"error: {name}: {reason}")
+    if failed:
+        raise Exit(1)
 
 
 @contextmanager

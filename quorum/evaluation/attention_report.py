@@ -6,6 +6,8 @@ from typing import Any
 from matplotlib.figure import Figure
 from rich.table import Table
 
+from quorum.evaluation.tables import figure_table
+
 PLOT, RESULTS = "attention.png", "attention.json"
 TITLES = {
     "memory_over_prior": "Memory over the prior (Whittle)",
