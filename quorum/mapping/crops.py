@@ -12,6 +12,7 @@ from quorum.models.encoder import Describer
 
 SIDE = 96  # pixels; 64 names far fewer things, and 176 costs four times as much for no more
 MARGIN, PADDING = 1.1, 10  # a factor and pixels, around the outline
+CONTEXT, SMALL = 20, 64  # more pixels around a speck, and none from this size: a blur is named by what is around it
 MAX_STRETCH = 2.0  # of a long thing, towards a square
 FADE = 0.6  # how far the surroundings are blended into their mean colour
 
@@ -26,7 +27,8 @@ def crop(image: NDArray[np.uint8], mask: Tensor) -> tuple[Tensor, Tensor]:
     """Return a square picture of what a mask (h, w) covers, with its surroundings faded, and the mask within it."""
     covered = mask.numpy().astype(np.uint8)
     left, top, *sides = cv2.boundingRect(covered)
-    width, height = (round(MARGIN * max(side, max(sides) / MAX_STRETCH)) + PADDING for side in sides)
+    padding = PADDING + CONTEXT * max(0, 1 - max(sides) / SMALL)
+    width, height = (round(MARGIN * max(side, max(sides) / MAX_STRETCH) + padding) for side in sides)
     centre = left + (sides[0] - 1) / 2, top + (sides[1] - 1) / 2
     method = cv2.INTER_AREA if width * height > SIDE**2 else cv2.INTER_CUBIC
     picture = cv2.resize(cv2.getRectSubPix(image, (width, height), centre), (SIDE, SIDE), interpolation=method)

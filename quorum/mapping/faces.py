@@ -4,8 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from quorum.field.vocabulary import CATEGORIES
-from quorum.mapping.naming import category_embeddings
+from quorum.mapping.naming import INDEX, category_embeddings
 from quorum.mapping.regions import Regions, components, totals
 
 MIN_FACE, MIN_CEILING = 0.015, 0.003  # shares of its surface under which a face is a bump; ceilings are glimpsed
@@ -39,8 +38,7 @@ def oriented(features: Tensor, normals: Tensor, model: str) -> Tensor:
 
     Plain plaster looks the same on a wall as on a ceiling.
     """
-    known, names = category_embeddings(model), [category.name for category in CATEGORIES]
-    kinds = known[[names.index(name) for name in ("wall", "floor", "ceiling")]]
+    kinds = category_embeddings(model)[[INDEX[name] for name in ("wall", "floor", "ceiling")]]
     up = F.normalize(normals, dim=1)[:, 2]
     slopes = torch.stack([up.abs() < 1 - LEVEL, up > LEVEL, up < -LEVEL], 1).float()
     return F.normalize(features + NUDGE * slopes @ (kinds - kinds.mean(0)), dim=1)

@@ -4,22 +4,27 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import torch
+from scipy.spatial import KDTree
 from torch import Tensor
 from torch.nn import functional as F
 
 from quorum.field.store import Field
 from quorum.geometry.view import Footage
+from quorum.mapping.backdrop import restored
 from quorum.mapping.boxes import SAMPLES, fit_box
+from quorum.mapping.ceilings import levelled
 from quorum.mapping.faces import faces, oriented
 from quorum.mapping.frame import level_axes
-from quorum.mapping.instances import LIKELY, SURE, absorbed, instances, language
+from quorum.mapping.instances import LIKELY, SURE, absorbed, instances, language, voxels_language
 from quorum.mapping.looks import Looks
-from quorum.mapping.naming import SURFACES, best_categories, category_odds, identify, kinship
+from quorum.mapping.naming import INDEX, MOVABILITY, SURFACES, best_categories, category_odds, identify, kinship
 from quorum.mapping.objects import MapObject
 from quorum.mapping.patches import patches
-from quorum.mapping.regions import Regions, totals
+from quorum.mapping.people import people
+from quorum.mapping.regions import Regions, components, elements, totals
 from quorum.mapping.rows import parted
 from quorum.mapping.sightings import best_view, ranked_views
+from quorum.mapping.tabletops import with_small_things
 from quorum.mapping.wholes import apart, overlooked, wholes
 from quorum.models import Encoder
 from quorum.models.encoder import Describer
@@ -34,6 +39,10 @@ CROPS, CROPS_PER_KEYFRAME = 180, 1
 SECOND_LOOKS = 0.4  # share of the crops that may go to things overlooked
 # The cosine with its category that a thing needs: FIT with SUPPORT voxels seen as often as most, and more with fewer.
 FIT, SUPPORT, FIT_PER_DECADE = 0.08, 100, 0.025
+FREE, FREE_FIT = 0.7, 0.02  # a thing with this share of its border on walls and floors may fit so much worse
+CARRIED = 0.85  # movability; more than that of a door, which may well be flush with its wall and of its colour
+# The box of a small thing leaves out clusters of voxels with under a share of the main one's weight.
+SMALL, LINK, OFFCUT = 300, 1.8, 0.5
 STRAY = 0.03  # what a voxel that is named otherwise counts in a box
 
 
@@ -41,7 +50,7 @@ def group(world: "Map", footage: Footage | None, field: Field | None, encoder: E
     """Return the map with its voxels grouped into things and surfaces, numbered from the largest.
 
     With footage and an encoder that describes crops, things are named from their best views as well as their voxels.
-    The voxels carry all that is needed of `field`.
+    The voxels carry all that is needed of `field`. Those of flat surfaces are mended, so their number changes.
     """
     if not world.searchable or len(world.members) < MIN_VOXELS:
         return world
@@ -49,14 +58,16 @@ def group(world: "Map", footage: Footage | None, field: Field | None, encoder: E
     pieces = patches(world, upright)
     parts = instances(pieces, world, SURE)
     regions = instances(parts, world, LIKELY)
-    if footage and isinstance(encoder, Describer):
-        regions, features = _look_closer(pieces, parts, regions, Looks(world, footage, encoder))
+    looks = Looks(world, footage, encoder) if footage and isinstance(encoder, Describer) else None
+    if looks:
+        regions, features = _look_closer(pieces, parts, regions, looks)
     else:
         features = language(regions, world)
 
     points = world.centres @ upright.T / world.voxel_size
     joined, features = wholes(regions, features, points, model)
     joined, features = wholes(joined, features, points, model)  # a table that is whole has more legs under it
+    joined, features = people(joined, features, points, model)
     real = _real(joined, features, world)
     regions = absorbed(joined, real, world)
     features = joined.pooled(features * real[:, None], regions)  # zeros where no part was real
@@ -66,7 +77,11 @@ def group(world: "Map", footage: Footage | None, field: Field | None, encoder: E
     final = faces(pieces, rows, surface[rows.within(regions)])
     hosts, flat = final.within(regions), oriented(language(final, world), final.mean("normal"), model)
     kept = features.any(1)[hosts] & (final.sizes >= torch.where(surface[hosts], MIN_SURFACE, MIN_VOXELS))
-    return _with_objects(world, final, flat.where(surface[hosts, None], features[hosts]), kept, upright)
+    features = flat.where(surface[hosts, None], features[hosts]) * kept[:, None]
+    world = replace(world, members=final.of)
+    if looks:
+        world, features = with_small_things(looks, world, features, upright[2])
+    return _with_objects(*_with_surfaces_mended(world, features, upright), upright)
 
 
 def _look_closer(pieces: Regions, parts: Regions, regions: Regions, looks: Looks) -> tuple[Regions, Tensor]:
@@ -90,17 +105,39 @@ def _real(regions: Regions, features: Tensor, world: "Map") -> Tensor:
     fit, category = best_categories(features, str(world.encoder))
     support = totals(world.voxels.sightings.float(), regions.of, len(regions))
     support /= world.voxels.sightings.float().mean()
-    thing = (support.minimum(regions.sizes) >= MIN_VOXELS) & (fit > FIT + FIT_PER_DECADE * (SUPPORT / support).log10())
+    sides, lengths = regions.pairs.T.flatten(), regions.lengths.repeat(2)
+    beside = SURFACES[category][regions.pairs.flip(1).T.flatten()]
+    free = (totals(lengths * (beside.float() - FREE), sides, len(regions)) > 0) & (support > SUPPORT)
+    needed = FIT + FIT_PER_DECADE * (SUPPORT / support).log10() - FREE_FIT * free
+    thing = (support.minimum(regions.sizes) >= MIN_VOXELS) & (fit > needed)
     return (regions.sizes >= MIN_SURFACE).where(SURFACES[category], thing)
 
 
-def _with_objects(world: "Map", regions: Regions, features: Tensor, kept: Tensor, upright: Tensor) -> "Map":
-    order, elements = regions.sizes.argsort(descending=True, stable=True), regions.elements()
-    order = order[kept[order]]
+def _with_surfaces_mended(world: "Map", features: Tensor, upright: Tensor) -> tuple["Map", Tensor]:
+    """Return the map and the features (k, d) of its `members`, once ceilings, walls and floors are put right."""
+    model = str(world.encoder)
+    label, real = best_categories(features, model)[1], features.any(1)
+    surface = SURFACES[label] & real
+    world, ceilings = levelled(world, surface | ~real, upright[2])
+    members, down = world.members.clone(), torch.tensor([[0.0, 0, -1]])
+    for voxels in ceilings:
+        touched = world.members[voxels].unique()
+        members[torch.isin(world.members, touched[label[touched] == INDEX["ceiling"]])] = len(features)
+        members[voxels] = len(features)
+        own = voxels_language(world, voxels)
+        features, surface = torch.cat([features, oriented(own, down, model)]), F.pad(surface, (0, 1), value=True)
+    carried = MOVABILITY[best_categories(features, model)[1]] >= CARRIED
+    return restored(replace(world, members=members), surface, carried), features
+
+
+def _with_objects(world: "Map", features: Tensor, upright: Tensor) -> "Map":
+    sizes = world.members.bincount(minlength=len(features))
+    groups, order = elements(world.members, len(features)), sizes.argsort(descending=True, stable=True)
+    order = order[(features.any(1) & (sizes >= MIN_VOXELS))[order]]
     members, objects = torch.zeros_like(world.members), []
-    views = ranked_views(world, [elements[index] for index in order], 1)
+    views = ranked_views(world, [groups[index] for index in order], 1)
     for number, (index, (view,)) in enumerate(zip(order, views, strict=True), 1):
-        voxels, feature = elements[index], features[index].clone()
+        voxels, feature = groups[index], features[index].clone()
         members[voxels] = number
         label, movability = identify(feature, str(world.encoder))
         some = voxels[:: 1 + len(voxels) // SAMPLES]
@@ -116,4 +153,10 @@ def _belonging(world: "Map", voxels: Tensor, feature: Tensor) -> Tensor:
     if SURFACES[category]:
         return seen
     own = F.normalize(world.decoder(world.voxels.codes[voxels].float()), dim=1)
-    return seen.square() * (STRAY + category_odds(own, model) @ kinship(model)[category].float())
+    weights = seen.square() * (STRAY + category_odds(own, model) @ kinship(model)[category].float())
+    if len(voxels) > SMALL:
+        return weights
+    links = KDTree(world.centres[voxels].numpy()).query_pairs(LINK * world.voxel_size, output_type="ndarray")
+    clusters = components(torch.from_numpy(links), len(voxels))
+    sums = clusters.bincount(weights)
+    return weights * (sums >= OFFCUT * sums.max())[clusters]

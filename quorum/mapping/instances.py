@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from quorum.mapping.map import Map
 
 # Log-odds that two neighbours are one, per unit of each cue: if the larger is a thing, and if it is a surface.
-# Fitted by logistic regression on the borders of four rendered rooms, with true depth and with estimated depth.
+# Fitted on four rendered rooms, with true depth and with estimated depth. benchmarks/fit_grouping.py fits them anew.
 WEIGHTS = {
     "prior": (0.75, 3.43),
     "unlike codes": (-0.68, 0.0),
@@ -40,7 +40,7 @@ VAST = 200  # voxels, from which size itself suggests a surface
 
 def instances(regions: Regions, world: "Map", levels: Sequence[float]) -> Regions:
     """Join patches into things and surfaces, for as long as the log-odds exceed each of `levels` in turn."""
-    naming = _naming(world)
+    naming = code_naming(world)
     gains = _log_odds(regions, naming)
     for level in levels:
         for _ in range(ROUNDS):
@@ -55,7 +55,7 @@ def absorbed(regions: Regions, real: Tensor, world: "Map") -> Regions:
     """Give each region that a mask (r,) leaves out to the likeliest of its neighbours that it selects, if any."""
     sides = real[regions.pairs]
     mixed = (sides[:, 0] != sides[:, 1]).nonzero()[:, 0]
-    order = mixed[_log_odds(regions, _naming(world))[mixed].argsort(stable=True)]
+    order = mixed[_log_odds(regions, code_naming(world))[mixed].argsort(stable=True)]
     groups = torch.arange(len(regions))
     for speck, whole in regions.pairs.where(sides[:, 1:], regions.pairs.flip(1))[order].tolist():
         groups[speck] = whole
@@ -67,14 +67,19 @@ def language(regions: Regions, world: "Map") -> Tensor:
     return F.normalize(world.decoder(regions.mean("code")), dim=1)
 
 
+def voxels_language(world: "Map", voxels: Tensor) -> Tensor:
+    """Return the unit language embedding (1, d) of some voxels' mean code."""
+    return F.normalize(world.decoder(world.voxels.codes[voxels].float().mean(0, keepdim=True)), dim=1)
+
+
 def _log_odds(regions: Regions, naming: AffineMap) -> Tensor:
     """Return the evidence (e,) that the two sides of each border are one."""
-    surface, known = _cues(regions, naming)
+    surface, known = cues(regions, naming)
     both = torch.stack([known[name] for name in WEIGHTS], 1) @ torch.tensor(list(WEIGHTS.values()))
     return both[:, 0].lerp(both[:, 1], surface)
 
 
-def _cues(regions: Regions, naming: AffineMap) -> tuple[Tensor, dict[str, Tensor]]:
+def cues(regions: Regions, naming: AffineMap) -> tuple[Tensor, dict[str, Tensor]]:
     """Return how likely the larger side of each border is to be a surface (e,), and the border's cues (e,)."""
     small, large = regions.by_size().T
 
@@ -113,7 +118,7 @@ def _form(matrices: Tensor, vectors: Tensor) -> Tensor:
     return (vectors[:, :, None] * matrices * vectors[:, None]).sum((1, 2))
 
 
-def _naming(world: "Map") -> AffineMap:
+def code_naming(world: "Map") -> AffineMap:
     """Return the map from codes to their cosines with the categories, given that codes decode to nearly unit length."""
     known = category_embeddings(str(world.encoder)).T
     return AffineMap(world.decoder.matrix @ known, world.decoder.offset @ known)

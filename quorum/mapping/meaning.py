@@ -30,7 +30,7 @@ PLURALS = (
 RELATED, NEARLY_BEST = 0.31, 0.7
 
 # Cosines between a text and a feature.
-EVIDENCE_NEEDED, EVIDENCE_SCALE = 0.06, 0.06
+EVIDENCE_NEEDED, EVIDENCE_SCALE = 0.055, 0.06
 LEAD_WEIGHT = 2.0
 LITERAL = 0.5  # how much the words themselves count, against the best category that they stand for
 QUALIFIER_SLACK = 0.005  # by which "blue book" may fit worse than "book"

@@ -16,8 +16,10 @@ from quorum.models import LANGUAGE_MODEL, text_encoder
 
 SHIPPED = Path(__file__).with_name("categories.safetensors")
 KIN = 0.6  # cosine between the directions to two categories
+RIDGE = 1e-3  # variance of the categories under which a direction does not tell them apart
 MOVABILITY = torch.tensor([category.movability for category in CATEGORIES])
 SURFACES = torch.tensor([category.surface for category in CATEGORIES])
+INDEX = {category.name: index for index, category in enumerate(CATEGORIES)}
 SURFACE_NAMES = frozenset(category.name for category in CATEGORIES if category.surface)
 
 
@@ -63,6 +65,16 @@ def kinship(model: str) -> Tensor:
     narrower = torch.tensor([[other.name in KINDS[category.name] for other in CATEGORIES] for category in CATEGORIES])
     related = (directions @ directions.T > KIN) | (narrower.T.float() @ narrower.float() > 0)
     return related & (SURFACES[:, None] == SURFACES)
+
+
+@cache
+def surface_directions(model: str) -> Tensor:
+    """Return unit directions (c, d) that lead to each category while leaving the order of the things as it was."""
+    known = category_embeddings(model)
+    centred = known - known[~SURFACES].mean(0)
+    things = centred[~SURFACES]
+    scatter = things.T @ things / len(things)
+    return F.normalize(torch.linalg.solve(scatter + RIDGE * torch.eye(len(scatter)), centred.T).T, dim=1)
 
 
 def identify(feature: Tensor, model: str, thing: bool = False) -> tuple[str, float]:

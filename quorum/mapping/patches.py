@@ -28,8 +28,7 @@ def patches(world: "Map", upright: Tensor) -> Regions:
     links, normals = _links_and_normals(points)
     cameras = (world.views.T_world_camera[world.voxels.anchors, :3, 3].float() - origin) @ change
     normals *= torch.where(((cameras - points) * normals).sum(1, keepdim=True) < 0, -1, 1)
-    lab = cv2.cvtColor((world.colours[None] / 255).numpy(), cv2.COLOR_RGB2Lab)[0]
-    colours = torch.from_numpy(lab) * torch.tensor([LIGHTNESS, 1, 1])
+    colours = cielab(world.colours)
     codes = world.voxels.codes.float()
     leading = codes[:, :LEADING_CODES] / codes.var(0, correction=0).sum().sqrt().clamp(min=1e-6)
 
@@ -57,6 +56,12 @@ def patches(world: "Map", upright: Tensor) -> Regions:
         "code": codes,
     }
     return Regions.of_elements(len(points), values, torch.stack([first, second], 1), across).joined(regions.of)
+
+
+def cielab(colours: Tensor) -> Tensor:
+    """Return uint8 RGB colours (n, 3) in the space where they are compared."""
+    lab = cv2.cvtColor((colours[None] / 255).numpy(), cv2.COLOR_RGB2Lab)[0]
+    return torch.from_numpy(lab) * torch.tensor([LIGHTNESS, 1, 1])
 
 
 def _links_and_normals(points: Tensor) -> tuple[Tensor, Tensor]:

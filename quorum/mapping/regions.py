@@ -22,6 +22,11 @@ def distinct(keys: Tensor) -> tuple[Tensor, Tensor]:
     return torch.from_numpy(values), torch.from_numpy(places)
 
 
+def elements(groups: Tensor, count: int) -> tuple[Tensor, ...]:
+    """Return the indices that each of `count` numbers has in `groups` (n,)."""
+    return groups.argsort(stable=True).split(groups.bincount(minlength=count).tolist())
+
+
 def components(pairs: Tensor, count: int) -> Tensor:
     """Return the number (count,) of the connected group that each node is in, given pairs (e, 2) of linked nodes."""
     graph = coo_array((np.ones(len(pairs)), tuple(pairs.T.numpy())), shape=(count, count))
@@ -64,7 +69,7 @@ class Regions:
 
     def elements(self) -> tuple[Tensor, ...]:
         """Return the indices of each region's elements."""
-        return self.of.argsort(stable=True).split(self.sizes.long().tolist())
+        return elements(self.of, len(self))
 
     def within(self, coarser: "Regions") -> Tensor:
         """Return the region (r,) of a coarser partition in which each of these lies."""

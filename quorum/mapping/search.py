@@ -7,14 +7,15 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from quorum.mapping.meaning import meaning
-from quorum.mapping.naming import is_surface
+from quorum.mapping.naming import INDEX, is_surface, surface_directions
 from quorum.mapping.objects import MapObject
 
 if TYPE_CHECKING:
     from quorum.mapping.map import Map
 
 MATCH = 0.5
-THING_POOLING, SURFACE_POOLING = 0.55, 0.75  # the share of a voxel's embedding that comes from its object
+POOLING = 0.6  # the share of a voxel's embedding that comes from its object
+SURFACE_PULL = 0.4  # towards the name of a surface: beside a thing, the field speaks only of the thing
 SUPPORT_POWER = 0.1  # lets a well-seen object outrank a scrap that matches a little better
 CHUNK = 16384
 
@@ -24,8 +25,9 @@ def voxel_language(world: "Map", voxels: Tensor | slice) -> Tensor:
     own = F.normalize(world.decoder(world.voxels.codes[voxels].float()), dim=-1)
     pulls = own.new_zeros(1 + max((thing.id for thing in world.objects), default=0), own.shape[1])
     for thing in world.objects:
-        share = SURFACE_POOLING if is_surface(thing.label) else THING_POOLING
-        pulls[thing.id] = share / (1 - share) * thing.feature
+        pulls[thing.id] = POOLING / (1 - POOLING) * thing.feature
+        if is_surface(thing.label):
+            pulls[thing.id] += SURFACE_PULL * surface_directions(str(world.encoder))[INDEX[thing.label]]
     return F.normalize(own + pulls[world.members[voxels]], dim=-1)
 
 

@@ -68,18 +68,26 @@ def _visible(world: "Map", voxels: Tensor, view: int) -> tuple[Tensor, Tensor]:
     return places[kept].clamp(0, 1), 0.5 * world.voxel_size * focal / depth[kept].median()
 
 
-def _project(world: "Map", points: Tensor, views: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Return, for points (m, 3) in views (v,): shares of the image (v, m, 2), depths, and whether they are seen."""
+def located(world: "Map", points: Tensor, views: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Return, for points (m, 3) in views (v,): shares of the image (v, m, 2), depths, and whether they are in it."""
     poses, camera = world.views.T_world_camera[views].float(), world.camera
     local = (points - poses[:, None, :3, 3]) @ poses[:, :3, :3]
-    places = ((camera.project(local) + 0.5) / torch.tensor([camera.width, camera.height])).nan_to_num(-1, -1, -1)
-    depth = local[..., 2].clamp(min=world.voxel_size)
-    size = torch.tensor(world.views.disparity.shape[:0:-1])
+    pixels, inside = camera.sees(local)
+    places = (pixels + 0.5) / torch.tensor([camera.width, camera.height])
+    return places, local[..., 2].clamp(min=world.voxel_size), inside
+
+
+def sampled(grids: Tensor, views: Tensor, places: Tensor) -> Tensor:
+    """Return the values (v, m) that the grids (n, h, w) of some views (v,) have at shares of the image (v, m, 2)."""
+    size = torch.tensor(grids.shape[:0:-1])
     x, y = (places.clamp(0, 1) * size).long().minimum(size - 1).unbind(-1)
-    measured = 1 / world.views.disparity[views[:, None], y, x]
-    inside = (local[..., 2] > 0) & ((places >= 0) & (places <= 1)).all(-1)
+    return grids[views[:, None], y, x]
+
+
+def _project(world: "Map", points: Tensor, views: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Return what `located` does, but with only the points that nothing hides."""
+    places, depth, inside = located(world, points, views)
+    measured = 1 / sampled(world.views.disparity, views, places)
     # Behind a mover the depth may be that of the background, but the picture is not.
-    size = torch.tensor(world.views.stability.shape[:0:-1])
-    x, y = (places.clamp(0, 1) * size).long().minimum(size - 1).unbind(-1)
-    still = world.views.stability[views[:, None], y, x] >= 0.5
+    still = sampled(world.views.stability, views, places) >= 0.5
     return places, depth, inside & still & (measured > (1 - HIDDEN) * depth - world.voxel_size)

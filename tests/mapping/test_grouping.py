@@ -14,11 +14,14 @@ from quorum.geometry.pose import from_parts
 from quorum.geometry.similarity import Similarity
 from quorum.geometry.view import DepthView
 from quorum.mapping import build_map, naming
+from quorum.mapping.blobs import outlines
 from quorum.mapping.boxes import fit_box
 from quorum.mapping.frame import Ground
 from quorum.mapping.grouping import group
+from quorum.mapping.looks import Looks
 from quorum.mapping.rows import _beyond_waist
 from quorum.mapping.search import find_objects, voxel_language
+from quorum.mapping.tabletops import with_small_things
 from quorum.models import LANGUAGE_MODEL
 
 CAMERA = Camera.centred(192, 144, 150.0)
@@ -57,10 +60,10 @@ def token(name, clarity=0.6):
     return F.normalize(token(None) + clarity * (own - known.mean(0)) + 0.04 * known.mean(0), dim=0)
 
 
-def film(positions):
-    """Return the map of ROOM from cameras that look along y and a little down, and their images."""
-    low, high = (torch.tensor([box[n] for box in ROOM]).float() for n in (2, 3))
-    colours, tokens = torch.tensor([box[1] for box in ROOM]).byte(), torch.stack([token(box[0]) for box in ROOM])
+def film(positions, boxes=ROOM, spoil=lambda depth, box: depth):
+    """Return the map of some boxes from cameras that look along y and a little down, and their images."""
+    low, high = (torch.tensor([box[n] for box in boxes]).float() for n in (2, 3))
+    colours, tokens = torch.tensor([box[1] for box in boxes]).byte(), torch.stack([token(box[0]) for box in boxes])
     views, field, ones = [], Field(16, LANGUAGE_MODEL), torch.ones(144, 192)
     for frame, x in enumerate(positions):
         pose = placed([-1.85, 0, 0], [x, -1.6, 1.5])
@@ -68,7 +71,7 @@ def film(positions):
         first, second = ((corner - pose[:3, 3].float()) / rays for corner in (low, high))
         enter, leave = first.minimum(second).amax(-1), first.maximum(second).amin(-1)
         depth, box = enter.where((enter < leave) & (enter > 0), 100).min(-1)
-        views.append(DepthView(frame, frame, 0, pose, 1 / depth, ones, ones, ones, colours[box]))
+        views.append(DepthView(frame, frame, 0, pose, 1 / spoil(depth, box), 0.9 * ones, ones, ones, colours[box]))
         field.add(frame, tokens[box[2::4, 2::4], :32], tokens[box[2::4, 2::4]])
     world = replace(build_map(views, CAMERA, field), ground=Ground("given", floor=0.0))
     return world, SimpleNamespace(camera=CAMERA, images=[view.image.numpy() for view in views])
@@ -160,6 +163,97 @@ def test_scattered_voxels_are_no_objects(filmed, count):
 def test_a_map_without_embeddings_is_left_alone(filmed):
     world = build_map(filmed[0].views, CAMERA, None)
     assert group(world, None, None, None) is world
+
+
+def test_a_wall_is_continued_where_a_fat_outline_hid_it_but_not_across_a_doorway():
+    plaster = ROOM[1][:2]
+    boxes = [
+        ROOM[0],
+        (*plaster, (-3, 2, 0), (0.8, 2.1, 2.5)),
+        (*plaster, (1.3, 2, 0), (3, 2.1, 2.5)),
+        (*plaster, (0.8, 2, 1.2), (1.3, 2.1, 2.5)),
+        ("wall", (90, 90, 120), (-3, 3.5, -1), (4, 3.6, 2.5)),
+        ("wardrobe", (110, 70, 30), (-1, 1.4, 0), (-0.2, 1.6, 1.2)),
+    ]
+
+    def fatten(depth, box):
+        return -F.max_pool2d(-depth.where(box == 5, 100)[None], 7, 1, 3)[0].maximum(-depth)
+
+    world = film([-0.6], boxes, fatten)[0]
+    mended = group(world, None, None, None)
+
+    def count(of, left, right):
+        x, y, z = of.centres.T
+        return int(((x > left) & (x < right) & ((y - 2).abs() < 0.03) & (z > 0.3) & (z < 0.9)).sum())
+
+    assert count(world, -0.14, -0.06) == 0
+    assert count(mended, -0.14, -0.06) >= 8
+    assert count(mended, -0.85, -0.35) == count(mended, 0.95, 1.15) == 0  # never in sight, and the doorway
+    assert (mended.members[len(world.members) :] > 0).all()
+
+
+def test_a_rug_stays_whole_and_floor_that_the_field_calls_a_table_is_floor():
+    boxes = [
+        *ROOM[:2],
+        ("rug", (150, 40, 40), (-1.5, 0.3, 0), (-0.5, 1.3, 0.005)),
+        ("table", (140, 112, 75), (0.3, 0.8, 0), (1.2, 1.5, 0.002)),  # its shadow
+        ("table", (30, 30, 30), (0.5, 1.0, 0), (1.0, 1.3, 0.9)),
+    ]
+    world = group(film([-0.7, 0.0, 0.6], boxes)[0], None, None, None)
+    (rug,), (table,) = labelled(world, "rug"), labelled(world, "table")
+    assert rug.box.extent[:2] == pytest.approx((1, 1), abs=0.12)
+    assert table.box.extent[:2] == pytest.approx((0.5, 0.3), abs=0.1)
+
+
+def test_a_ceiling_that_depth_laid_on_the_wall_is_level_again():
+    wall, strip = (*ROOM[1][:3], (3, 2.1, 1.85)), ("ceiling", ROOM[1][1], (-2, 2, 1.85), (3, 2.1, 2.0))
+    world = group(
+        film([-0.3, 0.3], [ROOM[0], wall, strip], spoil=lambda depth, _: depth.where(depth < 99, torch.nan))[0],
+        None,
+        None,
+        None,
+    )
+    (ceiling,) = labelled(world, "ceiling")
+    assert ceiling.box.centre[2] == pytest.approx(1.88, abs=0.05)
+    assert ceiling.box.extent[2] < 0.07
+    assert ceiling.box.extent[1] > 0.2
+
+
+@pytest.mark.parametrize(("aside", "labels"), [(0, ["person"]), (1, ["jacket", "trousers"])])
+def test_clothes_that_stand_on_each_other_are_a_person(aside, labels):
+    legs = ("trousers", (30, 30, 90), (-0.2, 1.0, 0), (0.2, 1.2, 0.8))
+    trunk = ("jacket", (200, 160, 30), (aside - 0.25, 1.0, 0.8), (aside + 0.25, 1.2, 1.45))
+    world = group(film([-0.3, 0.3], [*ROOM[:2], legs, trunk])[0], None, None, None)
+    assert sorted(thing.label for thing in world.objects if not naming.is_surface(thing.label)) == labels
+    assert len(find_objects(world, "person")) == 1 - aside
+
+
+def test_a_cup_with_no_depth_of_its_own_is_cut_from_its_table_by_its_outline():
+    dark = [(name, (40, 30, 20), *corners) for name, _, *corners in (*ROOM[:2], ROOM[4])]
+    world, footage = film([-0.1, 0.3, 0.6], [*dark, (*ROOM[5][:2], (0.8, 1.0, 0.7), (0.98, 1.2, 0.85))])
+    _, y, z = world.centres.T
+    world = replace(world, members=((z > 0.05) & (y < 1.6)).long())
+    features = torch.stack([token("wall"), token("chest of drawers")])
+    found, features = with_small_things(Looks(world, footage, SeesCups()), world, features, torch.tensor([0.0, 0, 1]))
+    assert [naming.identify(feature, LANGUAGE_MODEL)[0] for feature in features[2:]] == ["cup"]
+    assert world.centres[found.members == 2].mean(0) == pytest.approx((0.89, 1.05, 0.8), abs=0.07)
+
+
+def test_a_lone_patch_stands_out_and_one_of_a_pattern_does_not():
+    image = torch.full((96, 192, 3), 200, dtype=torch.uint8)
+    image[40:52, 30:40] = 60
+    for row in range(0, 96, 10):
+        for column in range(100, 192, 10):
+            image[row : row + 8, column : column + 8] = 60
+    centres = {tuple(pixels.mean(0).round()) for pixels, _ in outlines(image.numpy())}
+    assert {centre for centre in centres if not 95 < centre[0] < 112} == {(34, 46)}
+
+
+def test_a_surface_draws_its_voxels_to_its_name_and_leaves_the_order_of_things():
+    known, wall = naming.category_embeddings(LANGUAGE_MODEL), naming.INDEX["wall"]
+    gains = known @ naming.surface_directions(LANGUAGE_MODEL)[wall]
+    things = gains[~naming.SURFACES]
+    assert gains[wall] - things.mean() > 10 * things.std()
 
 
 def test_a_row_is_cut_at_its_waist_and_a_bench_is_not():
