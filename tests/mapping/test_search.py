@@ -60,7 +60,7 @@ def desk(test_data):
         ("keyboard", (280, 290, 570, 420)),
         ("monitor", (270, 20, 640, 270)),
         ("the screen", (270, 20, 640, 270)),
-        ("book", (0, 100, 150, 290)),
+        ("book", (0, 155, 150, 350)),
     ],
 )
 def test_things_on_a_real_desk_are_found(desk, text, box):
