@@ -82,9 +82,9 @@ def _blobs(world: "Map", footage: Footage, view: int, tree: KDTree, allowed: Ten
     points = footage.camera.unproject(pixels.float()) / disparity[y, x, None]
     points = transform(world.views.T_world_camera[view].float(), points).nan_to_num(1e30, 1e30, 1e30)
     nearest = torch.from_numpy(tree.query(points.numpy(), distance_upper_bound=NEAR * world.voxel_size)[1])
-    for (pixels, salience), voxels in zip(found, nearest.split([len(sample) for sample in samples]), strict=True):
+    for (outline, salience), voxels in zip(found, nearest.split([len(sample) for sample in samples]), strict=True):
         if allowed[voxels[voxels < tree.n]].sum() > len(voxels) / 2:
-            yield Blob(view, pixels, salience, voxels[voxels < tree.n].unique())
+            yield Blob(view, outline, salience, voxels[voxels < tree.n].unique())
 
 
 def outlines(image: NDArray[np.uint8]) -> Iterator[tuple[NDArray[np.int32], float]]:
@@ -92,7 +92,8 @@ def outlines(image: NDArray[np.uint8]) -> Iterator[tuple[NDArray[np.int32], floa
     lab = cv2.cvtColor(image, cv2.COLOR_RGB2Lab)
     colours = lab * np.array([LIGHTNESS / 2.55, 1, 1], np.float32)
     regions, boxes = cv2.MSER.create(STEP, MIN_AREA, MAX_AREA, VARIATION, 0.3).detectRegions(lab[..., 0].copy())
-    for pixels, (left, top, width, height) in zip(regions, boxes, strict=True):
+    for region, (left, top, width, height) in zip(regions, boxes, strict=True):
+        pixels = np.asarray(region, np.int32)
         corner = np.array([left, top]) - RING
         window = colours[max(corner[1], 0) : top + height + RING, max(corner[0], 0) : left + width + RING]
         sides = cv2.minAreaRect(pixels)[1]
