@@ -6,6 +6,8 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
+from quorum.motion.absence import find_absence
+from quorum.motion.backdrop import Backdrop
 from quorum.motion.observation import Looks, evidence, watch
 from quorum.motion.probes import Probe, Probes
 from quorum.motion.spreading import spread
@@ -27,13 +29,14 @@ class Candidate(NamedTuple):
     colours: Array  # a histogram
 
 
-def find_candidates(probes: Probes, semantic: bool) -> dict[int, Candidate]:
+def find_candidates(probes: Probes, backdrop: Backdrop, semantic: bool) -> dict[int, Candidate]:
     """Number the tracks in the probes, and return those worth naming. `semantic` says whether there is a field."""
     tracks = reunite(describe(find_tubes(probes, by_motion), probes))
     tracks = [track for track in tracks if track.votes[0] > LEAST_VOTES]
     spread(probes, tracks)
     plain = [number for number, track in enumerate(tracks, 1) if track.votes[0] > PLAIN_VOTES]
     if semantic:
+        find_absence(probes, backdrop)
         tubes = find_tubes(probes, lambda probe, shape: by_kind(probe, shape, np.isin(probe["track"], plain)))
         for track in describe(_suspicious([t for t in tubes if t.size >= LEAST_NODES], probes), probes, 0):
             tracks.append(track)

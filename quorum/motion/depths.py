@@ -7,7 +7,6 @@ import cv2
 import numpy as np
 import torch
 
-from quorum.geometry.grid import fill
 from quorum.geometry.view import Footage
 from quorum.mapping import Map
 from quorum.motion.backdrop import TRUSTED
@@ -15,7 +14,7 @@ from quorum.motion.movers import Mover
 from quorum.motion.probes import Probes
 from quorum.motion.superpixels import resized
 
-OVERHANG = 0.08  # of the picture's width, by which a guess may have spread beyond a mover's outline
+OVERHANG = 0.12  # of the picture's width, by which a guess may have spread beyond a mover's outline
 
 
 def with_movers(world: Map, movers: Sequence[Mover], probes: Probes, footage: Footage) -> Map:
@@ -37,8 +36,8 @@ def with_movers(world: Map, movers: Sequence[Mover], probes: Probes, footage: Fo
         masks = [np.isin(track, numbers) for numbers, _ in shown]
         guessed = views.confidence[slot] < TRUSTED
         around = guessed & torch.from_numpy(cv2.dilate(np.any(masks, 0).astype(np.uint8), reach) > 0)
-        if not around.all():
-            disparity[slot] = fill(disparity[slot, None], (~around)[None].float())[0].where(around, disparity[slot])
+        behind = torch.from_numpy(resized(probe["backdrop"], (height, width))).minimum(disparity[slot])
+        disparity[slot] = behind.where(around, disparity[slot])
         for mask, (_, normal) in zip(masks, shown, strict=True):
             sheet = rays @ (torch.from_numpy(normal) @ views.T_world_camera[slot, :3, :3]).float()
             disparity[slot] = sheet.where(torch.from_numpy(mask) & guessed & (sheet > 0), disparity[slot])

@@ -54,7 +54,7 @@ class Evidence:
             movers = find_movers(world, self.candidates, probes, footage, self.field, encoder)
             moved = {number: mover.thing.observed.probability for mover in movers for number in mover.numbers}
             looks = watch_statics(world, probes, self.backdrop, list(moved))
-            ghosts = find_ghosts(world, looks, movers)
+            ghosts = find_ghosts(world, looks, movers, probes)
             objects = [
                 replace(thing, observed=_at_rest(observation(looks[thing.id], thing.movability)))
                 if thing.id in looks
@@ -82,7 +82,7 @@ def observe(views: Sequence[DepthView], footage: Footage, field: Field | None, m
 def gather(probes: Probes, backdrop: Backdrop, field: Field | None) -> Evidence:
     """Follow whatever moves through measured probes."""
     find_moving(probes, {view.frame: view for view in backdrop.views}, field)
-    candidates = find_candidates(probes, semantic=field is not None)
+    candidates = find_candidates(probes, backdrop, semantic=field is not None)
     suspects, slots = list(_unnamed(candidates)), {frame: index for index, frame in enumerate(probes.frames)}
     views = [
         _refined(view, probes.shape, probes[slots[view.frame]] if view.frame in slots else None, suspects)

@@ -9,30 +9,35 @@ import torch
 from scipy.spatial import KDTree
 from torch import Tensor
 
-from quorum.geometry.grid import inside
 from quorum.mapping import Map
 from quorum.mapping.naming import is_surface
 from quorum.mapping.objects import MapObject
+from quorum.motion.backdrop import TRUSTED
 from quorum.motion.movers import Mover, akin, gap
 from quorum.motion.observation import Looks
-from quorum.motion.superpixels import SHADES
+from quorum.motion.placement import outline
+from quorum.motion.probes import Probes
+from quorum.motion.superpixels import SHADES, resized
 from quorum.motion.tracks import colour_bins, histogram, likeness
 
 NEAR = 0.3  # of a mover's longest side, beyond its box
 SCRAP = 0.15  # of the area of a mover's largest side; less is a smear of its outline, and may have any colour
+REMAINS = 0.8  # likewise; what is less, and was passed through by the mover, is not a second solid thing
 SOON = 10  # probes
 ALIKE = 0.65  # colours
-SAMPLES = 64
+SAMPLES, VIEWS = 64, 8
+SAME_DEPTH = 0.06
+RIM = 5  # pixels across
 SEEN_THROUGH = 0.9  # the ratio of depths from which a view sees past a voxel
 
 
-def find_ghosts(world: Map, looks: Mapping[int, Looks], movers: Sequence[Mover]) -> list[int]:
+def find_ghosts(world: Map, looks: Mapping[int, Looks], movers: Sequence[Mover], probes: Probes) -> list[int]:
     """Return the ids of the static objects that are one of the movers."""
     things = [thing for thing in world.objects if not is_surface(thing.label)]
-    return [t.id for t in things if any(_is_ghost(world, t, looks.get(t.id), mover) for mover in movers)]
+    return [t.id for t in things if any(_is_ghost(world, t, looks.get(t.id), mover, probes) for mover in movers)]
 
 
-def _is_ghost(world: Map, thing: MapObject, looks: Looks | None, mover: Mover) -> bool:
+def _is_ghost(world: Map, thing: MapObject, looks: Looks | None, mover: Mover, probes: Probes) -> bool:
     """A ghost resembles the mover, and lies on its path or is missing from its place in other views.
 
     A twin that stands beside the path is told by being seen while the mover is somewhere else.
@@ -48,7 +53,11 @@ def _is_ghost(world: Map, thing: MapObject, looks: Looks | None, mover: Mover) -
     times = [[glimpse.probe] for glimpse in mover.course.glimpses]
     delays = KDTree(shown[:, None]).query(times)[0] if len(shown) else np.full(len(times), SOON)
     twin, near = ((delays == 0) & (gaps > 2 * NEAR)).sum() > 2 + 0.3 * (delays == 0).sum(), gaps.min() < NEAR
-    if len(voxels) * world.voxel_size**2 < SCRAP * np.sort(size)[1:].prod() and near and not twin:
+    area = len(voxels) * world.voxel_size**2 / np.sort(size)[1:].prod()
+    if (area < SCRAP and near and not twin) or (area < REMAINS and gaps.min() == 0):
+        return True
+    places, ratios = _in_views(world, voxels)
+    if _covered(world, places, ratios, mover, probes) > 0.5:
         return True
     lab = cv2.cvtColor(world.colours[voxels].numpy()[None], cv2.COLOR_RGB2Lab)[0] * SHADES
     if likeness(histogram(colour_bins(lab), np.ones(len(lab))), mover.colours) < ALIKE:
@@ -57,19 +66,36 @@ def _is_ghost(world: Map, thing: MapObject, looks: Looks | None, mover: Mover) -
     both = 0 if looks is None else (delays == 0).sum() / len(shown)  # a ghost is covered while the mover is there
     if not twin and both < 0.5 and (((delays < SOON) | (looks is None)) & (gaps < NEAR / 2)).any():
         return True
-    return bool(near or not twin) and _vacated(world, voxels) > 0.5
+    return bool(near or not twin) and _vacated(ratios) > 0.5
 
 
-def _vacated(world: Map, voxels: Tensor) -> float:
-    """Return the share of some voxels that two views or more see past."""
-    if len(world.views) < 2:
-        return 0.0
+def _in_views(world: Map, voxels: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the pixels (views, n, 2) of some of the voxels, and their depth over the view's, or NaN if it has none."""
     points = world.centres[voxels[torch.linspace(0, len(voxels) - 1, SAMPLES).long()]]
     poses, (height, width) = world.views.T_world_camera.float(), world.views.disparity.shape[1:]
     local = (points - poses[:, None, :3, 3]) @ poses[:, :3, :3]
-    pixels = world.camera.resized(width, height).project(local).nan_to_num(-1, -1, -1).mT
-    seen = inside(pixels, height, width) & (local[..., 2] > 0)
-    x, y = pixels.where(seen[:, None], 0).round().long().unbind(1)
-    at = torch.arange(len(poses))[:, None], y, x
-    past = seen & (world.views.confidence[at] > 0.5) & (world.views.disparity[at] * local[..., 2] < SEEN_THROUGH)
-    return float(past.float().mean(1).topk(2).values[1])
+    pixels, shown = world.camera.resized(width, height).sees(local)
+    places = (pixels * shown[..., None]).round().long()
+    at = torch.arange(len(poses))[:, None], places[..., 1], places[..., 0]
+    ratios = world.views.disparity[at] * local[..., 2]
+    return places, ratios.where(shown & (world.views.confidence[at] > TRUSTED), torch.nan)
+
+
+def _vacated(ratios: Tensor) -> float:
+    """Return the share of some voxels that two views or more see past."""
+    return float((ratios < SEEN_THROUGH).float().mean(1).topk(2).values[1]) if len(ratios) > 1 else 0.0
+
+
+def _covered(world: Map, places: Tensor, ratios: Tensor, mover: Mover, probes: Probes) -> float:
+    """Return the share of some voxels that lie within a mover's outline, in the views that show them best."""
+    seen, covered = (ratios - 1).abs() < SAME_DEPTH, 0
+    slots = {probes.frames[glimpse.probe]: glimpse.probe for glimpse in mover.course.glimpses}
+    best = seen.sum(1).argsort(descending=True, stable=True)[:VIEWS]
+    for view, frame in zip(best.tolist(), world.views.frames[best].tolist(), strict=True):
+        if frame in slots:
+            mask = cv2.dilate(
+                outline(probes[slots[frame]], mover.numbers).astype(np.uint8), np.ones((RIM, RIM), np.uint8)
+            )
+            x, y = places[view, seen[view]].numpy().T
+            covered += int(resized(mask, world.views.disparity.shape[1:], cv2.INTER_NEAREST_EXACT)[y, x].sum())
+    return covered / max(int(seen[best].sum()), 1)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from quorum.field.store import Field
+from quorum.field.vocabulary import KINDS
 from quorum.geometry.view import Footage
 from quorum.mapping import Map
 from quorum.mapping.naming import category_odds, kinship
@@ -13,7 +14,7 @@ from quorum.mapping.objects import Box, MapObject, Vector
 from quorum.models import Encoder
 from quorum.motion.candidates import HOPELESS, Candidate
 from quorum.motion.observation import Looks, activity, evidence, observation
-from quorum.motion.placement import Course, glimpse_all, plot_course
+from quorum.motion.placement import Course, Glimpse, Numbers, glimpse_all, plot_course
 from quorum.motion.portraits import portray
 from quorum.motion.probes import Probes
 from quorum.motion.superpixels import Array
@@ -25,6 +26,9 @@ PART = 0.4  # of a mover's area in the picture
 SAME_COLOURS, SIMILAR_COLOURS = 0.8, 0.45
 BRIEF = 15  # probes; what only brushes the border of the picture for fewer shows too little to be told apart
 WITHIN, BESIDE = 0.08, 0.3  # of its longest side, by which a part's centre may lie outside it
+IN_LINE, MOSTLY = 0.6, 0.75  # of the width of the narrower of two parts, and of their time together
+COMPANY = 8  # probes; two that are seen together for longer are one only if one is a part of the other
+COMPLETE = 0.95  # the share of a mover that its largest part in each probe must be, to stand for it
 SAME_PLACE = 0.5  # of a mover's longest side
 
 
@@ -33,10 +37,16 @@ class Mover:
     """An object, still without an id, and the tracks that it is made of."""
 
     thing: MapObject
-    numbers: tuple[int, ...]
+    prior: float  # that its kind of thing moves
+    numbers: Numbers
     looks: Looks
     colours: Array
     course: Course
+
+    @property
+    def evidence(self) -> float:
+        """The log odds, before calibration, that it moved."""
+        return evidence(self.looks, self.prior)
 
 
 def find_movers(
@@ -48,35 +58,54 @@ def find_movers(
     encoder: Encoder | None,
 ) -> list[Mover]:
     """Return the things that moved, surest first."""
-    levels = {number: activity(candidate.looks, len(probes)) for number, candidate in candidates.items()}
-    named = []
-    for number, glimpses in glimpse_all(probes, footage, world.ground, levels).items():
-        course, (looks, colours) = plot_course(glimpses, probes, footage), candidates[number]
-        if portrait := portray(world, number, course, probes, footage, field, encoder):
-            thing, prior = portrait
-            named.append((evidence(looks, prior), prior, Mover(thing, (number,), looks, colours, course)))
+
+    def study(tracks: Mapping[Numbers, Candidate]) -> list[Mover]:
+        levels = {numbers: activity(candidate.looks, len(probes)) for numbers, candidate in tracks.items()}
+        found = []
+        for numbers, glimpses in glimpse_all(probes, footage, world.ground, levels).items():
+            course = plot_course(glimpses, probes, footage)
+            if portrait := portray(world, numbers, course, probes, footage, field, encoder):
+                found.append(Mover(*portrait, numbers, *tracks[numbers], course))
+        return found
 
     kept: list[Mover] = []
-    priors: list[float] = []
-    for odds, prior, mover in sorted(named, key=lambda entry: -entry[0]):
-        if odds < HOPELESS:
+    named = study({(number,): candidate for number, candidate in candidates.items()})
+    for mover in sorted(named, key=lambda mover: -mover.evidence):
+        if mover.evidence < HOPELESS:
             break
-        slot = next((n for n, other in enumerate(kept) if _same(other, mover, str(world.encoder))), None)
+        # What it is seen with has the first claim: being a part is plainer to see than having come back.
+        times = {glimpse.probe for glimpse in mover.course.glimpses}
+        company = [-sum(glimpse.probe in times for glimpse in other.course.glimpses) for other in kept]
+        slots = sorted(range(len(kept)), key=company.__getitem__)
+        slot = next((n for n in slots if _same(kept[n], mover, str(world.encoder))), None)
         if slot is None:
             kept.append(mover)
-            priors.append(prior)
         else:
             kept[slot] = _joined(kept[slot], mover, probes, footage)
-    movers = [
-        replace(mover, thing=replace(mover.thing, observed=observed, track=mover.course.waypoints(probes)))
-        for mover, prior in zip(kept, priors, strict=True)
-        if (observed := observation(mover.looks, prior)).moving
-    ]
+    kept = [mover for mover in kept if observation(mover.looks, mover.prior).moving]
+
+    # Parts were measured and named apart, and each took the next for what it stands on.
+    areas = {mover.numbers[0]: mover.course.area for mover in named}
+    parted = {
+        mover.numbers: Candidate(mover.looks, mover.colours)
+        for mover in kept
+        if mover.course.area < COMPLETE * sum(areas[number] for number in mover.numbers)
+    }
+    wholes = {mover.numbers: mover for mover in study(parted)}
+    movers = []
+    for mover in kept:
+        whole = wholes.get(mover.numbers, mover)
+        thing = replace(
+            whole.thing, observed=observation(mover.looks, mover.prior), track=whole.course.waypoints(probes)
+        )
+        movers.append(replace(whole, thing=thing))
     return sorted(movers, key=lambda mover: -mover.thing.observed.probability)
 
 
 def akin(a: MapObject, b: MapObject, model: str) -> bool:
     """Return whether two objects are of one kind, such as a man and a person."""
+    if a.label == b.label or {a.label, b.label} <= KINDS["people"]:
+        return True
     return float(category_odds(a.feature, model) @ kinship(model).float() @ category_odds(b.feature, model)) > KIN
 
 
@@ -94,7 +123,12 @@ def _same(sure: Mover, other: Mover, model: str) -> bool:
     if apart.sum() > 2 + 0.25 * len(pairs):
         return False
     related, alike = akin(sure.thing, other.thing, model), likeness(sure.colours, other.colours)
-    if len(pairs) > 0.3 * len(glimpses):
+    moved = observation(sure.looks, sure.prior).moving  # else only a shared place joins them, or false alarms add up
+    glimpsed = len(glimpses) < BRIEF and sum(glimpse.whole for glimpse in glimpses) < 0.2 * len(glimpses)
+    if len(pairs) > min(0.3 * len(glimpses), COMPANY):
+        needed = MOSTLY if related else 0.5 if glimpsed and alike > SIMILAR_COLOURS else 1.0
+        if _stacked(a, b) > needed and moved:
+            return True
         boxes = [(sure.course.boxes[here], other.course.boxes[there]) for here, there in pairs]
         outside = np.median([gap(whole, part.centre) / max(whole.size) for whole, part in boxes])
         small = bool(b[:, 4].sum() < PART * a[:, 4].sum())
@@ -103,10 +137,19 @@ def _same(sure: Mover, other: Mover, model: str) -> bool:
         )
     here, there = (np.median([box.centre for box in mover.course.boxes], 0) for mover in (sure, other))
     near = np.linalg.norm(here - there) < SAME_PLACE * max(sure.thing.box.size)
-    glimpsed = len(glimpses) < BRIEF and not any(glimpse.whole for glimpse in glimpses)
-    if glimpsed or near:
+    if (glimpsed and moved) or near:
         return alike > (SIMILAR_COLOURS if related else SAME_COLOURS)
-    return related and alike > SAME_COLOURS
+    return moved and related and alike > SAME_COLOURS
+
+
+def _stacked(a: Array, b: Array) -> float:
+    """Return how much of the time one of two things is on, under or within the other, given their regions (n, 4).
+
+    Two things of a kind walk side by side or cross, but only parts of one keep the same columns of the picture.
+    """
+    shared = np.minimum(a, b)[:, 2:4] - np.maximum(a, b)[:, :2]
+    narrower = np.minimum(a[:, 2] - a[:, 0], b[:, 2] - b[:, 0])
+    return float(np.mean((shared[:, 0] > IN_LINE * narrower) & (shared[:, 1] > -GAP / 2)))
 
 
 def gap(box: Box, point: Vector) -> float:
@@ -116,8 +159,11 @@ def gap(box: Box, point: Vector) -> float:
 
 
 def _joined(sure: Mover, other: Mover, probes: Probes, footage: Footage) -> Mover:
-    ordered = sorted([*sure.course.glimpses, *other.course.glimpses], key=lambda glimpse: (glimpse.probe, glimpse.area))
-    course = plot_course(list({glimpse.probe: glimpse for glimpse in ordered}.values()), probes, footage)
-    return Mover(
-        sure.thing, sure.numbers + other.numbers, sure.looks.joined(other.looks), sure.colours + other.colours, course
-    )
+    glimpses: dict[int, Glimpse] = {}
+    for glimpse in sorted([*sure.course.glimpses, *other.course.glimpses], key=lambda g: (g.probe, g.area)):
+        regions = glimpses.get(glimpse.probe, glimpse).region, glimpse.region
+        left, top, right, bottom = zip(*regions, strict=True)
+        glimpses[glimpse.probe] = glimpse._replace(region=(min(left), min(top), max(right), max(bottom)))
+    course = plot_course(list(glimpses.values()), probes, footage)
+    looks, colours = sure.looks.joined(other.looks), sure.colours + other.colours
+    return Mover(sure.thing, sure.prior, sure.numbers + other.numbers, looks, colours, course)

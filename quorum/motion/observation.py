@@ -36,6 +36,7 @@ WEIGHTS = {
     "instability": 2.5,
     "unmapped": 4.0,
     "unrest": -1.5,
+    "absent": 12.0,
     "prior": 9.0,
 }
 
@@ -52,6 +53,7 @@ class Looks(NamedTuple):
     confirmed: Array  # the share of its superpixels' votes that are for moving
     instability: Array  # by the keyframes' consensus
     unmapped: Array  # the share for which they found no depth
+    absent: Array  # the share that a sensor saw past at another time
     unrest: Array  # the mean vote for moving in the rest of the picture
 
     def windowed(self, values: Array) -> Array:
@@ -94,6 +96,7 @@ def watch(probes: Probes, owners: Iterable[tuple[int, Probe, Array]]) -> dict[in
             ayes / (ayes + noes + 1e-6),
             unstable,
             unmapped,
+            np.bincount(slot, probe["absent"][node]) / (counts + FEW),
         )
         rest = cv2.dilate((probe["track"] > 0).astype(np.uint8).reshape(probes.shape), np.ones((5, 5))).ravel() == 0
         unrest = probe["votes"][0, rest].sum() / max(rest.sum(), 1)
@@ -115,6 +118,7 @@ def cues(looks: Looks, movability: float) -> dict[str, float]:
         "instability": float(np.average(looks.instability, weights=excess)),
         "unmapped": float(np.average(looks.unmapped, weights=excess)),
         "unrest": float(np.log1p(np.average(looks.unrest, weights=excess) / CALM)),
+        "absent": float(uniform_filter1d(looks.absent, WINDOW, mode="constant").max()),
         "prior": movability,
     }
 

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from scipy.linalg import solveh_banded
 
+from quorum.geometry import Camera
 from quorum.geometry.view import Footage
 from quorum.mapping.frame import Ground
 from quorum.mapping.objects import Box, Vector, Waypoint, vector
@@ -17,11 +18,16 @@ from quorum.motion.superpixels import TILE, Array
 
 # Deviations of the log of its distance, by cue.
 SENSED, ON_FLOOR, PAUSED, RESTING, AFLOAT = 0.02, 0.06, 0.05, 0.25, 0.7
-STEP, GAP = 0.04, 0.3  # between neighbouring probes, given the change of size, and across a time out of sight
+STEP, GAP = 0.015, 0.3  # between neighbouring probes, given the change of size, and across a time out of sight
+SQUAT = 0.01  # a thing whose heights spread less than this shows little of its growth
+NEARER = 0.7  # than what is below it, in the log, for a mover whose foot is out of sight
+TURNING = 0.2  # the deviation that its width gives, which changes as it turns
 STILL = 0.1  # the activity under which it can be triangulated
 STRAYS = 0.25  # pieces of an outline with less than this share of the largest are ignored
 THICKNESS = 0.7  # of the lesser of its width and height: its far side is never seen
 STEEP = 0.85  # the sine of the camera's pitch from which a mover is no longer taken for an upright sheet
+
+Numbers = tuple[int, ...]  # the tracks that make up one mover
 
 
 class Glimpse(NamedTuple):
@@ -34,7 +40,7 @@ class Glimpse(NamedTuple):
     axes: Array  # (3, 3): away from the camera, across, and up
     bounds: Array  # (2, 3): along those from the camera, at unit distance
     cues: list[tuple[float, float]]  # log distance and deviation
-    growth: float  # of the log distance, until the next probe
+    growth: float = 0.0  # of the log distance, until the next probe
 
 
 class Course(NamedTuple):
@@ -45,6 +51,11 @@ class Course(NamedTuple):
     misfits: Array  # the log of the factor by which its outline departs from its usual size
     boxes: list[Box]
 
+    @property
+    def area(self) -> float:
+        """The sum of its shares of the picture."""
+        return sum(glimpse.area for glimpse in self.glimpses)
+
     def waypoints(self, probes: Probes) -> tuple[Waypoint, ...]:
         """Return the centre in each probe that shows it."""
         return tuple(
@@ -53,32 +64,44 @@ class Course(NamedTuple):
         )
 
 
-def outline(probe: Probe, number: int) -> Array:
-    """Return the pixels of a track, without stray pieces."""
-    mask = np.take(np.uint8(probe["track"] == number), probe["labels"])
+def outline(probe: Probe, numbers: Numbers) -> Array:
+    """Return the pixels of some tracks, without stray pieces."""
+    mask = np.take(np.uint8(np.isin(probe["track"], numbers)), probe["labels"])
     _, pieces, stats, _ = cv2.connectedComponentsWithStats(cv2.morphologyEx(mask, cv2.MORPH_CLOSE, np.ones((3, 3))))
     areas = np.r_[0, stats[1:, cv2.CC_STAT_AREA]]
     return np.take(areas > STRAYS * areas.max(), pieces.astype(np.intp))
 
 
 def glimpse_all(
-    probes: Probes, footage: Footage, ground: Ground | None, activity: Mapping[int, Array]
-) -> dict[int, list[Glimpse]]:
-    """Return the glimpses of each track that has an `activity` per probe."""
+    probes: Probes, footage: Footage, ground: Ground | None, activity: Mapping[Numbers, Array]
+) -> dict[Numbers, list[Glimpse]]:
+    """Return the glimpses of each mover that has an `activity` per probe."""
     rows, columns = probes.shape
-    rays = footage.camera.resized(TILE * columns, TILE * rows).rays().numpy()
+    camera = footage.camera.resized(TILE * columns, TILE * rows)
+    rays = camera.rays().numpy()
     glimpses = defaultdict(list)
     for index, frame in enumerate(probes.frames if activity else ()):
         probe, pose = probes[index], footage.poses[frame].numpy()
-        for number in sorted(activity.keys() & set(np.unique(probe["track"]).tolist())):
-            if (mask := outline(probe, number)).any():
-                still = activity[number][index] < STILL
-                glimpses[number].append(_glimpse(index, probe, number, mask, rays, pose, ground, still))
+        present = set(np.unique(probe["track"]).tolist())
+        for numbers, levels in activity.items():
+            if present.intersection(numbers) and (mask := outline(probe, numbers)).any():
+                still = levels[index] < STILL
+                glimpse = _glimpse(index, probe, numbers, mask, rays, pose, ground, still)
+                after = footage.poses[probes.frames[min(index + 1, len(probes) - 1)]].numpy()
+                growth = _growth(probe, numbers, camera, np.stack([pose, after])[:, :3, :3], glimpse.axes)
+                glimpses[numbers].append(glimpse._replace(growth=growth))
     return glimpses
 
 
 def _glimpse(
-    index: int, probe: Probe, number: int, mask: Array, rays: Array, pose: Array, ground: Ground | None, still: bool
+    index: int,
+    probe: Probe,
+    numbers: Numbers,
+    mask: Array,
+    rays: Array,
+    pose: Array,
+    ground: Ground | None,
+    still: bool,
 ) -> Glimpse:
     R, (height, width) = pose[:3, :3], mask.shape
     up = np.array(ground.up) if ground and abs(R[:, 2] @ ground.up) < STEEP else -R[:, 1]
@@ -97,14 +120,14 @@ def _glimpse(
     ray, cells = R @ rays[foot], probe["backdrop"].shape
     depth = 1 / max(float(probe["backdrop"][foot[0] * cells[0] // height, foot[1] * cells[1] // width]), 1e-9)
     contact = float(np.log(depth * max(ray @ away, 0.1)))
-    if bottom + 2 >= height or probe["track"][probe["labels"][foot]] not in (0, number):
-        cues = [(contact - 0.3, AFLOAT)]
+    if bottom + 2 >= height or probe["track"][probe["labels"][foot]] not in (0, *numbers):
+        cues = [(contact - NEARER, AFLOAT)]
     else:
         drop = None if ground is None or ground.floor is None else pose[:3, 3] @ ground.up - ground.floor
         grounded = drop is not None and abs(drop + depth * (ray @ up)) < 0.15 * abs(drop)
         cues = [(contact, ON_FLOOR if grounded else RESTING)]
 
-    nodes = np.flatnonzero(probe["track"] == number)
+    nodes = np.flatnonzero(np.isin(probe["track"], numbers))
     sensed, sharp = nodes[probe["sensed"][nodes] > 0.9], nodes[probe["precision"][nodes] > 1 / PAUSED**2]
     for chosen, deviation in ((sensed, SENSED), (sharp if still else sharp[:0], PAUSED)):
         if len(chosen) > 0.3 * len(nodes):
@@ -116,13 +139,28 @@ def _glimpse(
             ]
             break
 
-    # Height in the picture changes with distance alone; width changes when a thing turns.
-    weight, level = probe["matched"][nodes] * probe["area"][nodes] + 1e-6, probe["centre"][nodes, 1]
-    level = level - np.average(level, weights=weight)
-    stretch = weight @ (level * (probe["static"] + probe["own"])[nodes, 3]) / (weight @ level**2 + 3)
     region = x.min() / width, y.min() / height, (x.max() + 1) / width, (bottom + 1) / height
     whole = min(x.min(), y.min(), width - 1 - x.max(), height - 1 - bottom) > 1
-    return Glimpse(index, region, len(y) / mask.size, whole, axes, bounds, cues, -float(np.clip(stretch, -0.3, 0.3)))
+    return Glimpse(index, region, len(y) / mask.size, whole, axes, bounds, cues)
+
+
+def _growth(probe: Probe, numbers: Numbers, camera: Camera, rotations: Array, axes: Array) -> float:
+    """Return the change in the log of a mover's distance, given the camera's rotations now and in the next probe.
+
+    Its height changes with distance alone, while its width changes when it turns. Heights are taken in the world's
+    directions, since in the picture they also change as the camera turns.
+    """
+    nodes = np.isin(probe["track"], numbers)
+    weight, centres = probe["matched"][nodes] * probe["area"][nodes] + 1e-6, probe["centre"][nodes]
+    places = TILE * np.stack([centres, centres + (probe["static"] + probe["own"])[nodes, 2:]]) - 0.5
+    slopes = (places - [camera.cx, camera.cy]) / [camera.fx, camera.fy]  # the lens bends both ends of a step alike
+    rays = np.dstack([slopes, np.ones(slopes.shape[:2])]) @ (axes @ rotations).transpose(0, 2, 1)
+    ahead = weight @ rays[..., :2]
+    ahead /= np.linalg.norm(ahead, axis=1, keepdims=True) + 1e-12
+    heights = rays[..., 2] / np.einsum("knc,kc->kn", rays[..., :2], ahead).clip(0.1)
+    now, then = heights - (heights @ weight / weight.sum())[:, None]
+    stretch = weight @ (now * (then - now)) / (weight @ now**2 + SQUAT)
+    return -float(np.log1p(np.clip(stretch, -0.3, 0.3)))
 
 
 def distances(glimpses: list[Glimpse]) -> Array:
@@ -130,21 +168,39 @@ def distances(glimpses: list[Glimpse]) -> Array:
     slot, value, deviation = np.array([(n, *cue) for n, glimpse in enumerate(glimpses) for cue in glimpse.cues]).T
     slot, joined = slot.astype(np.intp), np.diff([glimpse.probe for glimpse in glimpses]) == 1
     growth = joined * np.array([glimpse.growth for glimpse in glimpses[:-1]])
-    stiffness, weight = 1 / np.where(joined, STEP, GAP) ** 2, 1 / deviation**2
-    for _ in range(4):
+    step = np.where(joined, STEP, GAP)
+    stiffness, weight = 1 / step**2, 1 / deviation**2
+    for _ in range(8):
         diagonal = np.bincount(slot, weight) + np.r_[stiffness, 0] + np.r_[0, stiffness]
         pull = np.bincount(slot, weight * value) - np.diff(np.r_[0, stiffness * growth, 0])
         band = np.stack([diagonal, np.r_[-stiffness, 0]])[: len(glimpses)]
         logs = solveh_banded(band, pull, lower=True)
         weight = 1 / (deviation**2 + (logs[slot] - value) ** 2 / 4)
+        stiffness = 1 / (step**2 + (np.diff(logs) - growth) ** 2 / 2)  # an outline may jump to another thing
     return np.exp(logs)
+
+
+def _with_widths(glimpses: list[Glimpse], away: Array) -> list[Glimpse]:
+    """Return the glimpses, with a cue for those that show no foot: the width that the mover has in the rest."""
+    widths = np.array([glimpse.bounds[1, 1] - glimpse.bounds[0, 1] for glimpse in glimpses]).clip(1e-6)
+    placed = np.array([min(deviation for _, deviation in glimpse.cues) < AFLOAT for glimpse in glimpses])
+    clear = np.array([glimpse.region[0] > 0.02 and glimpse.region[2] < 0.98 for glimpse in glimpses])
+    if (placed & clear).sum() < 3:
+        return glimpses
+    logs = np.log(np.median((widths * away)[placed & clear]) / widths)
+    # Cut off at a side, it can only be nearer than its width says.
+    usable = ~placed & (clear | (logs < np.log(away)))
+    return [
+        glimpse._replace(cues=[*glimpse.cues, (float(log), TURNING)]) if use else glimpse
+        for glimpse, log, use in zip(glimpses, logs, usable, strict=True)
+    ]
 
 
 def plot_course(glimpses: list[Glimpse], probes: Probes, footage: Footage) -> Course:
     """Return the boxes of a mover's glimpses, which are in the order of time."""
     origins = np.stack([footage.poses[probes.frames[glimpse.probe]][:3, 3].numpy() for glimpse in glimpses])
     axes = np.stack([glimpse.axes for glimpse in glimpses])
-    away = distances(glimpses)
+    away = distances(_with_widths(glimpses, distances(glimpses)))
     low, high = away[:, None] * np.stack([glimpse.bounds for glimpse in glimpses], 1)
     # Its usual size is that of the whole views, or if there are few, of those that show most.
     whole, seen = np.array([glimpse.whole for glimpse in glimpses]), (high - low)[:, 1:].clip(1e-9)

@@ -7,33 +7,41 @@ from torch import Tensor
 from torch.nn import functional
 
 from quorum.field.store import Field
+from quorum.field.vocabulary import CATEGORIES, KINDS
 from quorum.geometry.view import Footage
 from quorum.mapping import Map
 from quorum.mapping.crops import embed_crops
-from quorum.mapping.naming import identify
-from quorum.mapping.objects import BestView, Box, MapObject
+from quorum.mapping.naming import MOVABILITY, SURFACES, category_embeddings, category_odds, identify
+from quorum.mapping.objects import MOVABLE, BestView, Box, MapObject
+from quorum.mapping.people import OF_BODY
 from quorum.models import Encoder
 from quorum.models.encoder import Describer
-from quorum.motion.placement import Course, outline
-from quorum.motion.probes import Probes
-from quorum.motion.superpixels import resized
+from quorum.motion.placement import Course, Numbers, outline
+from quorum.motion.probes import Probe, Probes
+from quorum.motion.superpixels import Array, resized
 
 CUT_OFF = 0.2  # what a view is worth in which a border cuts the mover
 MISFIT = 0.15  # halves it: the outline is then a part of the mover, or has taken in something else
 POOR = 0.01  # of the best; such a keyframe shows a sliver of the mover, or something else
+PLAIN = 6.0  # the median difference of its superpixels' colours from their median
+DOUBT = 0.1  # the probability of a guise under which a plain thing, seen alone, is no person
 CROPS, KEYFRAMES = 3, 6
+PEOPLE = torch.tensor([category.name in KINDS["people"] for category in CATEGORIES])
+# Clothes that move are being worn, and a figure that walks is no mannequin.
+GUISES = OF_BODY | torch.tensor([category.name in ("doll", "figurine") for category in CATEGORIES])
+LEAD, TURNS = 0.01, 4  # the cosine by which a chosen name must beat all else, and how many rivals are dealt with
 
 
 def portray(
     world: Map,
-    number: int,
+    numbers: Numbers,
     course: Course,
     probes: Probes,
     footage: Footage,
     field: Field | None,
     encoder: Encoder | None,
 ) -> tuple[MapObject, float] | None:
-    """Return the object of a track, with nothing observed yet, or None if no model has seen it.
+    """Return the object of some tracks, with nothing observed yet, or None if no model has seen it.
 
     Also return the prior that the track moves, which allows that it may be a patch of wall or floor.
     """
@@ -45,7 +53,7 @@ def portray(
     keyed = [slot for slot in order if frames[slot] in views and quality[slot] > POOR * quality.max()]
 
     def mask(slot: int, shape: tuple[int, ...]) -> Tensor:
-        pixels = outline(probes[course.glimpses[slot].probe], number).astype(np.float32)
+        pixels = outline(probes[course.glimpses[slot].probe], numbers).astype(np.float32)
         return torch.from_numpy(resized(pixels, shape, cv2.INTER_AREA))
 
     parts = []
@@ -61,15 +69,48 @@ def portray(
         parts.append(_pooled(language, mask(order[0], language.shape)))
     if not parts:
         return None
-    feature = functional.normalize(functional.normalize(torch.stack(parts), dim=1).sum(0), dim=0)
-    label, movability = identify(feature, str(world.encoder), thing=True)
+    seen = functional.normalize(functional.normalize(torch.stack(parts), dim=1).sum(0), dim=0)
+    feature, model = seen, str(world.encoder)
+    if GUISES[(category_embeddings(model) @ seen).masked_fill(SURFACES, -1).argmax()]:
+        wanted = PEOPLE
+        # A plain thing is apt to be named after a bystander, so it is shown once more without its surroundings.
+        if isinstance(encoder, Describer) and _contrast(probes[course.glimpses[order[0]].probe], numbers) < PLAIN:
+            pixels = mask(order[0], size) > 0
+            (alone,) = embed_crops(encoder, [(_alone(footage.images[frames[order[0]]], pixels), pixels)])
+            wanted = PEOPLE if category_odds(alone, model)[GUISES].sum() > DOUBT else ~GUISES & (MOVABILITY > MOVABLE)
+        feature = _turned(seen, wanted, model)
+    label, movability = identify(feature, model, thing=True)
 
     best = keyed[0] if keyed and quality[keyed[0]] > 0.5 * quality.max() else order[0]
     if keyed:
         view = BestView(views[frames[keyed[0]]], course.glimpses[keyed[0]].region)
     else:
         view = _nearest_view(world, frames[best], course.boxes[best])
-    return MapObject(0, label, course.boxes[best], feature, view, movability), identify(feature, str(world.encoder))[1]
+    return MapObject(0, label, course.boxes[best], feature, view, movability), identify(seen, model)[1]
+
+
+def _turned(feature: Tensor, wanted: Tensor, model: str) -> Tensor:
+    """Return a unit feature, changed just enough for one of the `wanted` categories (c,) to fit it best.
+
+    The rest of it is kept, so a description of a person's clothes still finds them.
+    """
+    known = category_embeddings(model)
+    for _ in range(TURNS):
+        (fit, best), (rivalry, rival) = ((known @ feature).masked_fill(out, -1).max(0) for out in (~wanted, wanted))
+        towards, short = known[best] - known[rival], (LEAD + rivalry - fit).clamp(min=0)
+        feature = functional.normalize(feature + short * towards / towards.square().sum(), dim=0)
+    return feature
+
+
+def _alone(image: Array, mask: Tensor) -> Array:
+    """Return a picture with nothing but a plain ground around the mask."""
+    inside = mask.numpy()
+    return np.where(inside[..., None], image, np.uint8((image[inside].mean() + 112) % 256))
+
+
+def _contrast(probe: Probe, numbers: Numbers) -> float:
+    colours = probe["colour"][np.isin(probe["track"], numbers)]
+    return float(np.median(np.linalg.norm(colours - np.median(colours, 0), axis=1)))
 
 
 def _pooled(grid: Tensor, mask: Tensor) -> Tensor:

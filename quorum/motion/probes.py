@@ -56,6 +56,7 @@ class Probes:
                 ("carried", "f4", (nodes, CHANNELS + 4)),  # from the keyframes
                 ("moving", "f4", nodes),
                 ("track", "i4", nodes),  # set by `spread`: the mover that it belongs to, from 1, or 0
+                ("absent", "f4", nodes),  # set by `find_absence`
             ]
         )
         self._file = tempfile.TemporaryFile()  # noqa: SIM115

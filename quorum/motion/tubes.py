@@ -14,6 +14,7 @@ from quorum.motion.superpixels import Array
 
 MOVING = 0.5
 MOVABLE = 0.55  # blank walls take on some of the movability of what stands before them
+ABSENT = 0.3  # the share of a superpixel that proves it movable
 SHADE = 6.0  # the difference of colour that halves the affinity of neighbours
 WINDOW = 128  # probes clustered at once
 SLIP = 0.12  # tiles: the difference of flow that halves the affinity of neighbours
@@ -51,7 +52,9 @@ def by_kind(probe: Probe, shape: tuple[int, int], tracked: Array) -> tuple[Array
     taken = cv2.dilate(tracked.astype(np.uint8).reshape(shape), np.ones((3, 3), np.uint8)).ravel() > 0
     movable = probe["carried"][:, MOVABILITY] > MOVABLE * probe["carried"][:, TRUST] + 0.02
     unlike = probe["colour"][neighbours(shape)[0]] - probe["colour"]
-    return movable & ~taken, probe["kinship"] / (1 + np.einsum("knc,knc->kn", unlike, unlike) / SHADE**2)
+    return (movable | (probe["absent"] > ABSENT)) & ~taken, probe["kinship"] / (
+        1 + np.einsum("knc,knc->kn", unlike, unlike) / SHADE**2
+    )
 
 
 def find_tubes(probes: Probes, criterion: Criterion) -> Iterator[Tube]:

@@ -41,11 +41,11 @@ def escorting(time):
 MOVERS = {"crossing": crossing, "escorting": escorting, None: None}
 
 
-def tokens(mask):
-    """What an encoder that tells a box from a wall would return."""
+def tokens(mask, name):
+    """What an encoder that tells a thing from a wall would return."""
     names, known = [category.name for category in CATEGORIES], category_embeddings(LANGUAGE_MODEL)
     share = torch.from_numpy(cv2.resize(np.float32(mask), (16, 12), interpolation=cv2.INTER_AREA))[..., None]
-    language = share * known[names.index("cardboard box")] + (1 - share) * known[names.index("wall")]
+    language = share * known[names.index(name)] + (1 - share) * known[names.index("wall")]
     noise = torch.randn(12, 16, 40, generator=torch.Generator().manual_seed(0))
     return Tokens(torch.cat([share, 1 - share, 0.02 * noise], -1), functional.normalize(language, dim=-1))
 
@@ -71,7 +71,7 @@ def stage(film):
             ones, image = torch.ones(24, 32), torch.from_numpy(clip.images[n][::2, ::2].copy())
             views.append(DepthView(n, clip.timestamps[n], 0, poses[n], disparity, confidence, ones, 0 * ones, image))
             if named:
-                field.add(n, *tokens(clip.masks[n]))
+                field.add(n, *tokens(clip.masks[n], "cardboard box" if named is True else named))
         return SimpleNamespace(clip=clip, views=views, footage=footage, field=field, mover=MOVERS[mover], pause=PAUSE)
 
     return make

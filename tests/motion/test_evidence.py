@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 
+from quorum.field.vocabulary import KINDS
 from quorum.mapping import Map, build_map
 from quorum.mapping.grouping import group
 from quorum.matching import PatchMatcher
@@ -82,6 +83,22 @@ def test_a_mover_fused_while_it_waited_leaves_no_ghost(stage):
     assert ghost_voxels(result.static) > 50
     assert ghost_voxels(result.world) == 0
     assert [thing.motion for thing in result.world.objects if thing.label == "cardboard box"] == ["moving"]
+
+
+@pytest.mark.parametrize("guise", ["shirt", "mannequin"])
+def test_what_moves_in_the_guise_of_a_person_is_one(stage, guise):
+    (mover,) = [thing for thing in assemble(stage("crossing", named=guise)).world.objects if thing.track]
+    assert mover.label in KINDS["people"]
+    assert mover.movability > 0.8
+
+
+def test_a_sensor_sees_past_where_a_mover_was_and_nowhere_else(stage):
+    scene = stage("crossing", named=True, depth=True)
+    probes = observe(scene.views, scene.footage, scene.field, PatchMatcher()).probes
+    absent = cv2.resize(probes[0]["absent"][probes[0]["labels"]], (256, 192))
+    inside = cv2.blur(np.float32(scene.clip.masks[probes.frames[0]]), (25, 25))
+    assert absent[inside > 0.99].mean() > 0.5  # cells on its rim are not tested
+    assert absent[inside == 0].mean() < 0.01
 
 
 def test_nothing_moves_in_an_empty_room(stage):
