@@ -1,5 +1,6 @@
 """Recognise a place seen before, verify it densely, and bend or join the map to agree."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -22,6 +23,9 @@ MIN_DEPTH_CELLS = 40
 MAX_DEPTH_SPREAD = 0.1  # the median deviation of log disparity between the two visits
 SMALL_DRIFT = 0.75  # cells; bundle adjustment absorbs this much unaided
 LOOP_WEIGHT = 10.0
+# The most that tracking drifts, at once and per edge of the way back: in radians, and as a share of the depth.
+TURN_DRIFT, SHIFT_DRIFT = (0.1, 0.02), (0.2, 0.05)
+UNMISTAKABLE = 0.7  # the share of a view that must agree for a loop to overrule that
 
 
 class Loop(NamedTuple):
@@ -38,6 +42,23 @@ def neighbourhood(keyframe: Keyframe) -> set[Keyframe]:
     for _ in range(HOPS):
         reached |= {target for source in reached for target in source.edges}
     return reached
+
+
+def _hops(start: Keyframe, end: Keyframe) -> float:
+    """Return the fewest edges between two keyframes."""
+    reached, front, hops = {start}, {start}, 0
+    while front and end not in front:
+        front = {target for source in front for target in source.edges} - reached
+        reached, hops = reached | front, hops + 1
+    return hops if front else math.inf
+
+
+def _within_drift(keyframe: Keyframe, older: Keyframe, pose: Tensor) -> bool:
+    """Return whether tracking could have strayed this far. If not, what was seen is a twin of the older place."""
+    correction, hops = pose @ inverse(keyframe.pose), _hops(keyframe, older)
+    turn = float(((correction[:3, :3].trace() - 1) / 2).clamp(-1, 1).acos())
+    shift = float(correction[:3, 3].norm()) * older.level
+    return turn < TURN_DRIFT[0] + TURN_DRIFT[1] * hops and shift < SHIFT_DRIFT[0] + SHIFT_DRIFT[1] * hops
 
 
 class Loops:
@@ -67,6 +88,8 @@ class Loops:
         """Link a keyframe to a place that it sees again. Return whether the map was bent or joined for that."""
         for older, fit in self.sightings(keyframe):
             if (loop := self._measure(keyframe, older, fit)) is None:
+                continue
+            if fit.share < UNMISTAKABLE and not _within_drift(keyframe, older, loop.pose):
                 continue
             joining = older.segment != keyframe.segment
             drift = Batch.of([(older, keyframe)], self.graph.camera).reproject()[0, :2] - fit.predicted[0, :2]
