@@ -27,7 +27,7 @@ SAME_COLOURS, SIMILAR_COLOURS = 0.8, 0.45
 BRIEF = 15  # probes; what only brushes the border of the picture for fewer shows too little to be told apart
 WITHIN, BESIDE = 0.08, 0.3  # of its longest side, by which a part's centre may lie outside it
 IN_LINE, MOSTLY = 0.6, 0.75  # of the width of the narrower of two parts, and of their time together
-COMPANY = 8  # probes; two that are seen together for longer are one only if one is a part of the other
+COMPANY = 8  # probes; two that are seen together for longer need more than a shared place to be one
 COMPLETE = 0.95  # the share of a mover that its largest part in each probe must be, to stand for it
 SAME_PLACE = 0.5  # of a mover's longest side
 
@@ -125,9 +125,9 @@ def _same(sure: Mover, other: Mover, model: str) -> bool:
     related, alike = akin(sure.thing, other.thing, model), likeness(sure.colours, other.colours)
     moved = observation(sure.looks, sure.prior).moving  # else only a shared place joins them, or false alarms add up
     glimpsed = len(glimpses) < BRIEF and sum(glimpse.whole for glimpse in glimpses) < 0.2 * len(glimpses)
-    if len(pairs) > min(0.3 * len(glimpses), COMPANY):
+    if len(pairs) > 0.3 * len(glimpses):
         needed = MOSTLY if related else 0.5 if glimpsed and alike > SIMILAR_COLOURS else 1.0
-        if _stacked(a, b) > needed and moved:
+        if _stacked(a, b) > needed and moved and len(pairs) > MOSTLY * len(glimpses):
             return True
         boxes = [(sure.course.boxes[here], other.course.boxes[there]) for here, there in pairs]
         outside = np.median([gap(whole, part.centre) / max(whole.size) for whole, part in boxes])
@@ -137,7 +137,7 @@ def _same(sure: Mover, other: Mover, model: str) -> bool:
         )
     here, there = (np.median([box.centre for box in mover.course.boxes], 0) for mover in (sure, other))
     near = np.linalg.norm(here - there) < SAME_PLACE * max(sure.thing.box.size)
-    if (glimpsed and moved) or near:
+    if len(pairs) <= COMPANY and ((glimpsed and moved) or near):
         return alike > (SIMILAR_COLOURS if related else SAME_COLOURS)
     return moved and related and alike > SAME_COLOURS
 
