@@ -28,7 +28,9 @@ def find_absence(probes: Probes, backdrop: Backdrop) -> None:
     def sensed(index: int) -> tuple[Tensor, Tensor]:
         """Return the depth of a probe's smooth cells, and the least in and around every cell; 0 where unknown."""
         probe = probes[index]
-        measured = cv2.erode(np.uint8(probe["sensed"] > 0.9)[probes.on_cells(probe)], np.ones((3, 3), np.uint8)) > 0
+        measured = (
+            cv2.erode((probe["sensed"] > 0.9).astype(np.uint8)[probes.on_cells(probe)], np.ones((3, 3), np.uint8)) > 0
+        )
         disparity, known = torch.from_numpy(probe["backdrop"].clip(1e-9))[None], torch.from_numpy(measured)
         smooth = roughness(disparity) < EDGE * disparity
         return ((known & smooth) / disparity)[0], (known / dilated(disparity))[0]
