@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 
 import torch
+from scipy.spatial import KDTree
 from torch import Tensor
 
 from quorum.errors import QuorumError
@@ -60,7 +61,13 @@ class Map:
 
     def points(self, limit: int = 2_000_000) -> tuple[Tensor, Tensor]:
         """Return a cloud denser than the voxels: float32 positions and uint8 RGB, both (m, 3) with m ≤ `limit`."""
-        return dense_cloud(self.views, self.camera, limit)
+        xyz, rgb = dense_cloud(self.views, self.camera, limit)
+        if not any(thing.track for thing in self.objects):
+            return xyz, rgb
+        # Keyframes still show a mover where it paused, but its voxels there have been dropped.
+        distance = KDTree(self.centres.numpy()).query(xyz.numpy(), distance_upper_bound=self.voxel_size, workers=-1)[0]
+        near = torch.from_numpy(distance).isfinite()
+        return xyz[near], rgb[near]
 
     def relevance(self, text: str) -> Tensor:
         """Return how well each voxel matches the text, (n,) in (0, 1). Over 0.5 is a match."""

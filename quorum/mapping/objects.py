@@ -120,7 +120,9 @@ class MapObject:
     def transformed(self, change: Similarity) -> "MapObject":
         """Return the same thing in another world frame."""
         track = tuple(replace(point, centre=vector(change.points(_tensor(point.centre)))) for point in self.track)
-        history = tuple(replace(entry, origin=entry.origin and entry.origin.transformed(change)) for entry in self.history)
+        history = tuple(
+            replace(entry, origin=entry.origin and entry.origin.transformed(change)) for entry in self.history
+        )
         return replace(self, box=self.box.transformed(change), track=track, history=history)
 
 

@@ -89,6 +89,10 @@ def test_a_hit_has_the_fields_that_scripts_rely_on(world):
         world.object(99)
 
 
+def test_the_cloud_leaves_out_a_mover_whose_voxels_were_dropped(world):
+    assert world.keeping(world.centres[:, 0] < 0).points()[0][:, 0].max() < 2 * world.voxel_size
+
+
 def test_objects_and_masks_survive_saving(world, tmp_path):
     world.save(tmp_path / "map")
     loaded = Map.load(tmp_path / "map")
