@@ -10,6 +10,7 @@ import cv2
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from threadpoolctl import threadpool_limits
 from torch import Tensor
 
 from quorum import native
@@ -172,7 +173,8 @@ class Session:
         if self.route is None:
             raise QuorumError("there are no frames")
         if self._result is None:
-            with torch.no_grad():
+            # NumPy's and torch's idle threads spin, and when the two take turns that quadruples the time.
+            with torch.no_grad(), threadpool_limits(1, "blas"):
                 self._result = self._collect(self.route)
         return self._result
 
