@@ -19,6 +19,9 @@ Overrides = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", hel
 DeviceChoice = Annotated[Device | None, Option("--device", help="By default cuda where it is usable.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace the files that this command wrote before.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON alone on standard output.")]
+Estimate = Annotated[
+    Path | None, Option("--estimate", metavar="PATH", help="Score this result, or folder of runs, instead of running.")
+]
 EvaluationFolder = Annotated[
     Path | None, Option("--output", "-o", metavar="DIR", help="For what it writes; by default new, in runs/.")
 ]

@@ -54,7 +54,7 @@ def flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, A
 def to_toml(config: Config) -> str:
     """Return every setting that has a value, as a file that `load_config` accepts.
 
-    The depth and poses of one video are only noted, as they would be wrong for the next that reuses the file.
+    The selection, depth and poses of one video are only noted, as they would be wrong for the next that reuses the file.
     """
     settings = flatten(config.model_dump(mode="json", exclude_none=True))
     lines = (f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in settings)

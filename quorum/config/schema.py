@@ -21,8 +21,13 @@ class CameraConfig(Section):
 
 
 class InputsConfig(Section):
-    """What else is known about the frames."""
+    """Which frames to take, and what else is known about them."""
 
+    # A frame's number from 0, or a time from the beginning such as "12.5s" or "1:30". The end is left out.
+    start: int | str | None = None
+    end: int | str | None = None
+    stride: int = Field(default=1, ge=1)  # take every n-th frame
+    topic: str | None = None  # of a ROS bag that has several cameras
     depth: Path | None = None  # a TUM depth.txt, or a folder of depth images
     depth_scale: float | None = Field(default=None, ge=1)  # their value for one metre, if not the usual one
     poses: Path | None = None  # a TUM trajectory, or one matrix per frame

@@ -30,7 +30,7 @@ def rescale(
     """Return the run scaled about its origin, so that one distance in it is `metres` long.
 
     The distance is between two `points` in the run's present frame, the centres of two `objects` by id, or the cameras
-    of two `frames` by index in the input; or it is the `height`, from base to top, of the object with that id.
+    of two `frames` by number in the input; or it is the `height`, from base to top, of the object with that id.
     """
     if not 0 < metres < math.inf:
         raise QuorumError(f"the known distance must be a positive number of metres, not {metres}")
@@ -68,7 +68,7 @@ def rescale(
 
 
 def _row(run: Run, frame: int) -> int:
-    if not (found := run.frames == frame).any():
+    if not (found := run.input_frames == frame).any():
         raise QuorumError(f"frame {frame} has no pose: frames.txt lists those that have")
     return int(found.argmax())
 

@@ -18,18 +18,20 @@ from quorum.geometry.similarity import Similarity
 from quorum.mapping import Answer, Map, Query
 from quorum.models import Encoder
 from quorum.pipeline.folder import check_writable, current, existing, staged
+from quorum.pipeline.origin import Origin
 from quorum.sources import read_camera, read_trajectory, write_camera, write_trajectory
 from quorum.visits import revisit
 
 FORMAT, VERSION = "quorum-run", 1
 TRAJECTORY = "trajectory.txt"
 FRAMES = "frames.txt"
+INPUT = "input.json"
 CAMERA = "camera.json"
 MAP = "map.safetensors"
 CONFIG = "config.toml"
 SUMMARY = "summary.png"
 REPORT = "report.json"
-RUN_FILES = (TRAJECTORY, FRAMES, CAMERA, MAP, CONFIG, SUMMARY, REPORT)
+RUN_FILES = (TRAJECTORY, FRAMES, INPUT, CAMERA, MAP, CONFIG, SUMMARY, REPORT)
 
 
 @dataclass
@@ -47,6 +49,14 @@ class Report:
     warnings: list[str] = field(default_factory=list)
     stages: dict[str, float] = field(default_factory=dict)  # seconds in each
     inputs: list[str] = field(default_factory=list)  # which of intrinsics, depth and poses were given
+    dropped: int = 0  # frames of a live input that passed while earlier ones were being tracked
+    partial: bool = False  # stopped before the input's end
+
+
+@dataclass(frozen=True)
+class _Input:
+    origin: Origin | None
+    frames: list[int] | None
 
 
 @dataclass(eq=False)
@@ -55,12 +65,24 @@ class Run:
 
     timestamps: NDArray[np.float64] = field(repr=False)  # (n,) seconds
     poses: NDArray[np.float64] = field(repr=False)  # (n, 4, 4) T_world_camera
-    frames: NDArray[np.int64] = field(repr=False)  # (n,) indices in the input
+    frames: NDArray[np.int64] = field(repr=False)  # (n,) indices among the frames that were taken, as in the map
     segments: NDArray[np.int64] = field(repr=False)  # (n,)
     camera: Camera
     map: Map = field(repr=False)
     report: Report
     config: Config = field(repr=False)
+    origin: Origin | None = field(default=None, repr=False)  # None if the frames were handed to a Session
+    taken: list[int] | None = field(default=None, repr=False)  # the input's numbers of the frames; None for all
+
+    @property
+    def numbering(self) -> NDArray[np.int64]:
+        """The input's own number for each frame that was taken, tracked or not: (report.frames,)."""
+        return np.arange(self.report.frames) if self.taken is None else np.array(self.taken, np.int64)
+
+    @property
+    def input_frames(self) -> NDArray[np.int64]:
+        """The input's own number for each tracked frame: (n,)."""
+        return self.frames if self.taken is None else self.numbering[self.frames]
 
     def query(self, text: str | Query, limit: int | None = None) -> Answer:
         """Return the objects that a question asks for, as `Map.query` does."""
@@ -91,7 +113,9 @@ class Run:
         check_output(folder, overwrite)
         with staged(folder, RUN_FILES) as scratch:
             write_trajectory(scratch / TRAJECTORY, self.timestamps, self.poses)
-            np.savetxt(scratch / FRAMES, np.column_stack([self.frames, self.segments]), "%d", header="frame segment")
+            table = np.column_stack([self.input_frames, self.segments])
+            np.savetxt(scratch / FRAMES, table, "%d", header="frame segment")
+            (scratch / INPUT).write_text(json.dumps(asdict(_Input(self.origin, self.taken))) + "\n", encoding="utf-8")
             write_camera(scratch / CAMERA, self.camera)
             self.map.save(scratch / MAP)
             (scratch / CONFIG).write_text(to_toml(self.config), encoding="utf-8")
@@ -120,7 +144,14 @@ class Run:
         except ValueError as error:
             raise QuorumError(f"the run in {folder} is damaged: {REPORT} or {FRAMES} does not fit it") from error
         camera, config = read_camera(paths[CAMERA]), recall_config(paths[CONFIG])
-        return cls(timestamps, poses, frames, segments, camera, Map.load(paths[MAP]), report, config)
+        given, world = _read_input(folder), Map.load(paths[MAP])
+        if given.frames is not None:
+            if len(given.frames) != report.frames or not np.isin(frames, given.frames).all():
+                raise QuorumError(f"the run in {folder} is damaged: {INPUT} does not fit it")
+            frames = np.searchsorted(given.frames, frames)
+        elif len(frames) and frames.max() >= report.frames:
+            raise QuorumError(f"the run in {folder} has lost {INPUT}")
+        return cls(timestamps, poses, frames, segments, camera, world, report, config, given.origin, given.frames)
 
 
 load = Run.load
@@ -140,6 +171,15 @@ def _about(world: Map) -> dict[str, Any]:
         "objects": len(world.objects),
         "visits": world.visits,
     }
+
+
+def _read_input(folder: Path) -> _Input:
+    try:
+        return TypeAdapter(_Input).validate_python(json.loads(current(folder, INPUT).read_bytes()))
+    except FileNotFoundError:  # releases 0.1 and 0.2 did not write it
+        return _Input(None, None)
+    except ValueError as error:
+        raise QuorumError(f"the run in {folder} is damaged: {INPUT} cannot be read") from error
 
 
 def _read_report(folder: Path) -> dict[str, Any] | None:

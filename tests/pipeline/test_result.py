@@ -29,12 +29,15 @@ def contents(folder):
 @pytest.mark.parametrize("count", [0, 1, 3])
 def test_a_run_survives_saving(make_run, tmp_path, count):
     run = make_run(1305031102.175304 + np.arange(count))
-    run.frames, run.segments = 2 * run.frames, run.frames // 2
+    run.frames, run.segments, run.report.frames = 2 * run.frames, run.frames // 2, 2 * count
+    run.taken = list(range(10, 10 + 6 * count, 3))
     run.save(tmp_path / "new" / "run")
     loaded = quorum.load(tmp_path / "new" / "run")
-    for name in ("timestamps", "poses", "frames", "segments"):
+    for name in ("timestamps", "poses", "frames", "segments", "input_frames", "numbering"):
         np.testing.assert_allclose(getattr(loaded, name), getattr(run, name), rtol=0, atol=1e-6)
     assert (loaded.camera, loaded.report, loaded.config) == (run.camera, run.report, run.config)
+    listed = (tmp_path / "new" / "run" / "frames.txt").read_text().splitlines()[1:]
+    assert [int(line.split()[0]) for line in listed] == [10, 16, 22][:count]
     assert loaded.map.centres.equal(run.map.centres)
     assert set(contents(tmp_path / "new" / "run")) == set(RUN_FILES)
 
@@ -77,7 +80,7 @@ def test_new_keys_are_tolerated_but_a_new_format_is_not(saved):
         quorum.load(saved)
 
 
-@pytest.mark.parametrize("name", [name for name in RUN_FILES if name != "summary.png"])
+@pytest.mark.parametrize("name", [name for name in RUN_FILES if name not in ("summary.png", "report.html", "input.json")])
 def test_a_damaged_or_missing_file_is_named(saved, name):
     (saved / name).write_text("rubbish")
     with pytest.raises(QuorumError, match=name):
@@ -85,6 +88,17 @@ def test_a_damaged_or_missing_file_is_named(saved, name):
     (saved / name).unlink()
     with pytest.raises(QuorumError, match=name):
         quorum.load(saved)
+
+
+def test_a_run_from_before_inputs_were_recorded_opens_and_saves_again(saved):
+    (saved / "input.json").write_text("rubbish")
+    with pytest.raises(QuorumError, match=r"input\.json"):
+        quorum.load(saved)
+    (saved / "input.json").unlink()
+    run = quorum.load(saved)
+    assert (run.origin, run.input_frames.tolist(), run.numbering.tolist()) == (None, [0, 1, 2], [0, 1, 2])
+    run.save(saved, overwrite=True)
+    assert quorum.load(saved).input_frames.tolist() == [0, 1, 2]
 
 
 def test_the_summary_shows_the_cloud_and_the_keyframes(original):
