@@ -1,87 +1,129 @@
 """The picture of a run: the map from above, and a few keyframes."""
 
+import math
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import cv2
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure, SubFigure
-from matplotlib.patheffects import withStroke
-from numpy.typing import NDArray
+from PIL import Image, ImageDraw
 
 from quorum.geometry.view import EARLIER_VISIT, DepthView
-from quorum.mapping.frame import level_axes
-from quorum.mapping.naming import is_surface
+from quorum.pipeline.drawing import fitted, font, resized, stroke
+from quorum.pipeline.overview import Overview, Room, paths
+from quorum.pipeline.palette import (
+    FAINT,
+    INK,
+    MOTION,
+    MOTION_WORDS,
+    PAGE,
+    PATHS,
+    TRUST,
+    Pixels,
+    depth_colours,
+    ramp,
+)
+from quorum.pipeline.things import notable
 
 if TYPE_CHECKING:
     from quorum.pipeline.result import Run
 
-MAX_POINTS = 500_000
-KEYFRAMES_SHOWN = 4
-OUTLIER_PERCENT = 1
-HEADROOM = 0.3  # of the camera's height over the floor; anything further above it, such as a ceiling, hides the map
-LABELS_SHOWN = 40
-MOTION_COLOURS = {"static": "white", "movable_static": "gold", "moving": "tomato"}
+SIZE, PAD, GAP, TOP = (1500, 750), 20, 6, 56
+KEYFRAMES_SHOWN, LABELS_SHOWN = 4, 40
+MAX_TILE_WIDTH = 260
+TITLES = ("keyframe", "depth (bright is near)", "trust (red is low)")
+LABEL_HEIGHT = 17
+LABEL_SHIFTS = (0, -1, 1, -2, 2)  # in rows, tried in turn until a label covers no other
 
 
-def draw_top_view(axes: Axes, run: "Run") -> NDArray[np.float64]:
-    """Draw the coloured cloud and the path from above. Return the (2, 3) projection from world to plot."""
-    basis = level_axes(run.map.ground, run.map.views.T_world_camera).double().numpy()
-    xyz, rgb = (np.asarray(values) for values in run.map.points(MAX_POINTS))
-    if len(xyz):
-        points, colours = xyz @ basis.T, rgb / 255
-        low, high = np.percentile(points, [OUTLIER_PERCENT, 100 - OUTLIER_PERCENT], axis=0)
-        margin = 0.15 * (high - low)
-        eye = (run.poses[:, :3, 3] @ basis[2]).max()
-        roof = max(eye + HEADROOM * (eye - low[2]), np.median(points[:, 2]))
-        kept = np.flatnonzero(((points >= low - margin) & (points <= high + margin)).all(1) & (points[:, 2] <= roof))
-        order = kept[np.argsort(points[kept, 2])]  # the highest are drawn last
-        axes.scatter(points[order, 0], points[order, 1], c=colours[order], s=3, marker="s", linewidths=0)
-    for segment in np.unique(run.segments):
-        path = run.poses[run.segments == segment, :3, 3] @ basis[:2].T
-        axes.plot(*path.T, color=f"C{(3 + segment) % 10}", linewidth=1.5, marker="o", markevery=[0])
-    axes.set(facecolor="#20242b", xticks=[], yticks=[])
-    axes.set_aspect("equal", adjustable="datalim")
-    return basis[:2]
+def draw_summary(run: "Run", path: Path) -> Pixels:
+    """Save the summary as a PNG, and return it."""
+    picture = summary_picture(run)
+    path.write_bytes(cv2.imencode(".png", cv2.cvtColor(picture, cv2.COLOR_RGB2BGR))[1].tobytes())
+    return picture
 
 
-def _draw_objects(axes: Axes, run: "Run", projection: NDArray[np.float64]) -> None:
-    things = [thing for thing in run.map.objects if thing.present and not is_surface(thing.label)]
-    for thing in sorted(things, key=lambda thing: thing.motion != "moving")[:LABELS_SHOWN]:
-        colour, (x, y) = MOTION_COLOURS[thing.motion], projection @ thing.box.centre
-        outline = [withStroke(linewidth=2, foreground="black")]
-        axes.text(x, y, thing.label, color=colour, size=8, ha="center", path_effects=outline, clip_on=True)
-        if thing.track:
-            axes.plot(*projection @ np.array([point.centre for point in thing.track]).T, ":", color=colour)
+def summary_picture(run: "Run") -> Pixels:
+    """Return the summary (h, w, 3)."""
+    sheet, report = Image.new("RGB", SIZE, PAGE), run.report
+    pen, height = ImageDraw.Draw(sheet), SIZE[1] - TOP - PAD
+    own = np.flatnonzero(run.map.views.frames != EARLIER_VISIT)
+    chosen = own[np.linspace(0, len(own) - 1, min(len(own), KEYFRAMES_SHOWN)).round().astype(int)]
+    tile = fitted((run.camera.width, run.camera.height), (MAX_TILE_WIDTH, (height + GAP) // KEYFRAMES_SHOWN - GAP))
+    column = max(tile[0], int(pen.textlength(TITLES[1], font(13)))) + GAP
+    left = SIZE[0] - PAD + GAP - len(TITLES) * column
+    for index, title in enumerate(TITLES):
+        pen.text((left + index * column, TOP - 8), title, FAINT, font(13), "ls")
+    for row, index in enumerate(chosen):
+        view, top = run.map.views[int(index)], TOP + row * (tile[1] + GAP)
+        for place, picture in enumerate(_tiles(view)):
+            sheet.paste(Image.fromarray(resized(picture, tile)), (left + place * column, top))
+        _tag(pen, left + 4, top + 4, f"frame {view.frame}", INK)
+    sheet.paste(_plan(run, (left - 2 * PAD, height)), (PAD, TOP))
+    counts = f"{report.tracked} of {report.frames} frames tracked, {report.keyframes} keyframes"
+    pen.text((PAD, TOP - 18), f"{counts}, focal length {run.camera.fx:.0f} px", INK, font(20), "ls")
+    return np.asarray(sheet)
 
 
-def draw_summary(run: "Run", path: Path) -> None:
-    """Save the summary as a PNG."""
-    figure = Figure(figsize=(15, 7.5), dpi=100)
-    left, right = figure.subfigures(1, 2, squeeze=False)[0]
-    axes = left.add_axes((0.03, 0.03, 0.94, 0.88))
-    _draw_objects(axes, run, draw_top_view(axes, run))
-    report = run.report
-    axes.set_title(
-        f"{report.tracked} of {report.frames} frames tracked, {report.keyframes} keyframes, "
-        f"focal length {run.camera.fx:.0f} px\n"
-        "objects that move are red, and those that could, yellow"
+def _tiles(view: DepthView) -> tuple[Pixels, Pixels, Pixels]:
+    disparity = np.nan_to_num(view.disparity.numpy(), posinf=0)
+    depth = depth_colours(disparity, *np.percentile(disparity[::2, ::2], [2, 98]))
+    depth[view.confidence.numpy() <= 0] //= 2
+    return view.image.numpy(), depth, ramp((view.alpha.numpy() + 2) / 4, TRUST)
+
+
+def _plan(run: "Run", size: tuple[int, int]) -> Image.Image:
+    room = Room.of(run)
+    x, y, up = room.axes
+    long, wide = room.high[:2] - room.low[:2]
+    overview = Overview(
+        run, room, np.stack([x, -y, -up] if (long > wide) == (size[0] > size[1]) else [y, x, -up]), size
     )
-    if own := np.flatnonzero(run.map.views.frames != EARLIER_VISIT).tolist():
-        chosen = np.linspace(0, len(own) - 1, min(len(own), KEYFRAMES_SHOWN)).round().astype(int)
-        _draw_keyframes(right, [run.map.views[own[index]] for index in chosen])
-    figure.savefig(path, format="png")
+    picture, things = overview.render(), notable(run.map)[:LABELS_SHOWN]
+    for thing in things:
+        if thing.track:
+            stroke(picture, overview.project(np.array([point.centre for point in thing.track])), MOTION["moving"], 1)
+    for segment, places in paths(run).items():
+        line, colour = overview.project(run.poses[places, :3, 3]), PATHS[segment % len(PATHS)]
+        stroke(picture, line, PAGE, 4)
+        stroke(picture, line, colour)
+        stroke(picture, line[[0, 0]], colour, 9)
+    plan = Image.fromarray(picture)
+    pen = ImageDraw.Draw(plan, "RGBA")
+    taken: list[tuple[float, float, float]] = []
+    for thing in things:
+        (middle, row), width = overview.project(np.array(thing.box.centre)), pen.textlength(thing.label, font(12)) + 8
+        if not (0 <= middle < size[0] and 0 <= row < size[1]):
+            continue
+        start = min(max(middle - width / 2, 0), size[0] - width)
+        for top in (row + (shift - 0.5) * LABEL_HEIGHT for shift in LABEL_SHIFTS):
+            if not any(
+                start < end and begin < start + width and abs(top - at) < LABEL_HEIGHT for begin, end, at in taken
+            ):
+                taken.append((start, start + width, top))
+                pen.line((middle, row, middle, top + LABEL_HEIGHT / 2), MOTION[thing.motion])
+                _tag(pen, start, top, thing.label, MOTION[thing.motion])
+                break
+    _legend(pen, size, overview.scale if run.map.scale.metric else None, {thing.motion for thing in things})
+    return plan
 
 
-def _draw_keyframes(figure: SubFigure, views: list[DepthView]) -> None:
-    spacing = {"left": 0.04, "right": 0.98, "bottom": 0.03, "top": 0.93, "wspace": 0.03, "hspace": 0.05}
-    grid = figure.subplots(len(views), 3, squeeze=False, gridspec_kw=spacing, subplot_kw={"xticks": [], "yticks": []})
-    for (image, depth, alpha), view in zip(grid, views, strict=True):
-        disparity = view.disparity.numpy()
-        far, near = np.percentile(disparity, [2, 98])
-        image.imshow(view.image.numpy())
-        image.set_ylabel(f"frame {view.frame}")
-        depth.imshow(disparity, cmap="magma", vmin=far, vmax=near, alpha=0.3 + 0.7 * (view.confidence.numpy() > 0))
-        alpha.imshow(view.alpha.numpy(), cmap="RdYlBu", vmin=-2, vmax=2)
-    for axes, title in zip(grid[0], ("keyframe", "depth (bright is near)", "α (red is distrusted)"), strict=True):
-        axes.set_title(title)
+def _tag(pen: ImageDraw.ImageDraw, left: float, top: float, text: str, colour: tuple[int, int, int]) -> float:
+    """Write on a dark plate, and return its right end."""
+    left, top = round(left), round(top)
+    right = left + pen.textlength(text, font(12)) + 8
+    pen.rounded_rectangle((left, top, right, top + LABEL_HEIGHT - 2), 4, (*PAGE, 200))
+    pen.text((left + 4, top + 12), text, colour, font(12), "ls")
+    return right
+
+
+def _legend(pen: ImageDraw.ImageDraw, size: tuple[int, int], metre: float | None, motions: set[str]) -> None:
+    top = size[1] - LABEL_HEIGHT - 8
+    left = _tag(pen, 8, top, "camera", PATHS[0])
+    for motion in filter(motions.__contains__, MOTION):
+        left = _tag(pen, left + 4, top, MOTION_WORDS[motion], MOTION[motion])
+    if metre:
+        length = 10.0 ** math.floor(math.log10(size[0] / 3 / metre))
+        right, row = size[0] - 14, size[1] - 12
+        pen.line((right - length * metre, row, right, row), INK, 2)
+        pen.text((right, row - 6), f"{length:g} m", INK, font(12), "rs")
