@@ -1,107 +1,108 @@
 """Frames from a video file, through FFmpeg."""
 
-import re
-from collections.abc import Iterator, Mapping
+from bisect import bisect_left, bisect_right, insort
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from itertools import chain, islice
 from pathlib import Path
+from typing import NamedTuple
 
 import av
-import numpy as np
-from av.container import InputContainer
-from av.video.reformatter import ColorPrimaries, ColorTrc, VideoReformatter
 
 from quorum.errors import QuorumError
-from quorum.sources.reader import ASSUMED_RATE, Image, Pictures, Warn
+from quorum.sources.decoding import Packets, Track
+from quorum.sources.reader import Cue, Pictures, Reader, Warn
 
-HDR_TRANSFERS = (ColorTrc.ARIB_STD_B67, ColorTrc.SMPTE2084)
-TEXT_CODECS = ("ansi", "bintext", "xbin", "idf")  # FFmpeg plays text files as terminal art
-QUICKTIME_FOCAL = "camera.focal_length.35mm_equivalent"
-DAMAGED = "the video is damaged or cut short; kept the frames that decode"
-END_TOLERANCE_S = 0.5
+# In these each packet is one frame, unless it is a field of an interlaced one.
+COUNTABLE_CODECS = ("h264", "hevc", "av1", "vp9", "prores", "mjpeg", "ffv1")
+MAX_REORDER = 16  # packets by which a frame is stored ahead of its turn
 
 
-class VideoReader:
+class Entry(NamedTuple):
+    """A keyframe from which decoding can begin."""
+
+    packet: int
+    pts: int
+    position: int
+
+
+class VideoReader(Reader):
     """Reads a file's main video stream, upright and with presentation timestamps."""
 
     def __init__(self, path: Path) -> None:
+        super().__init__([path])
         self._path = path
-        self.listed_times: list[float] | None = None
-        with self._open() as container:
-            stream = container.streams.best("video")
-            if not isinstance(stream, av.VideoStream) or not stream.codec_context or stream.name in TEXT_CODECS:
-                raise QuorumError(f"{path} has no video stream that can be decoded")
-            self._stream_index = stream.index
-            self._rate = float(stream.average_rate or ASSUMED_RATE)
-            self._pixel_aspect = float(stream.sample_aspect_ratio or 1)
-            estimate = round((container.duration or 0) / av.time_base * self._rate)
-            self.length_hint = stream.frames or estimate or None
-            self.focal_35mm = quicktime_focal(container.metadata | stream.metadata)
+        self._entries: dict[Cue, Entry | None] = {Cue(): None}
+        with self._open() as (track, _):
+            self.length_hint, self.rate, self.focal = track.length_hint, track.rate, track.focal
 
-    def read(self, warn: Warn) -> Pictures:
-        if self._pixel_aspect != 1:
-            warn("stretched the frames to square pixels", f"pixel aspect {self._pixel_aspect:.3f}")
-        reformatter, previous, shift = VideoReformatter(), None, 0.0
-        with self._open() as container:
-            for frame in self._decode(container, warn):
-                expected = 0.0 if previous is None else previous + 1 / self._rate
-                timestamp = expected if frame.pts is None else frame.time + shift
-                if previous is not None and timestamp <= previous:  # joined recordings restart their clock
-                    warn("timestamps ran backwards and were continued instead", f"at {previous:.3f} s")
-                    shift, timestamp = shift + expected - timestamp, expected
-                previous = timestamp
-                yield timestamp, self._upright_rgb(frame, reformatter)
+    def read(self, warn: Warn, cue: Cue) -> Pictures:
+        if cue not in self._entries:
+            self._entries[cue] = self._find_entry(cue)
+        pictures = self._read_from(self._entries[cue], warn)
+        if cue.after is None:
+            yield from pictures
+        else:  # counting packets takes no notice of frames that were lost to damage; the earlier pass did
+            last, time = cue.after
+            later = (picture for picture in pictures if picture.timestamp > time)
+            yield from (replace(picture, position=position) for position, picture in enumerate(later, last + 1))
 
-    def _open(self) -> InputContainer:
-        try:  # an absolute path keeps FFmpeg from taking a name with a colon for an address
-            return av.open(str(self._path.resolve()), metadata_errors="replace")
+    @contextmanager
+    def _open(self) -> Iterator[tuple[Track, Packets]]:
+        try:
+            # An absolute path keeps FFmpeg from taking a name with a colon for an address, and the list of protocols
+            # keeps a playlist from sending it to one.
+            options = {"protocol_whitelist": "file"}
+            container = av.open(str(self._path.resolve()), container_options=options, metadata_errors="replace")
         except av.FFmpegError as error:
             raise QuorumError(f"cannot read {self._path} as a video: {error.strerror}") from error
+        with container:
+            track = Track(container, str(self._path))
+            yield track, container.demux(track.stream)
 
-    def _decode(self, container: InputContainer, warn: Warn) -> Iterator[av.VideoFrame]:
-        """Yield the frames that survive, and warn once if any did not."""
-        stream = container.streams[self._stream_index]
-        assert isinstance(stream, av.VideoStream)
-        damaged, frames, reached = False, 0, 0
-        try:
-            for packet in container.demux(stream):
-                reached = max(reached, (packet.pts or 0) + (packet.duration or 0))
-                damaged |= packet.is_corrupt
-                try:
-                    decoded = stream.decode(packet)
-                except av.FFmpegError:
-                    damaged = True
-                    continue
-                frames += len(decoded)
-                yield from decoded
-        except av.FFmpegError:
-            damaged = True
-        # Trimming leaves the header's frame count too high in a sound file, so a cut is judged by time.
-        if damaged or reached * (stream.time_base or 0) < _promised_end(stream) - END_TOLERANCE_S:
-            warn(DAMAGED, f"{frames} frames")
+    def _read_from(self, entry: Entry | None, warn: Warn) -> Pictures:
+        if entry is not None:
+            with self._open() as (track, packets):
+                frames = track.decode(islice(packets, entry.packet, None), warn)
+                first = next((frame for frame in frames if frame.pts is None or frame.pts >= entry.pts), None)
+                if first is not None and first.pts == entry.pts:  # some keyframes only begin a gradual refresh
+                    yield from track.pictures(chain([first], frames), warn, entry.position)
+                    return
+        with self._open() as (track, packets):
+            yield from track.pictures(track.decode(packets, warn), warn)
 
-    def _upright_rgb(self, frame: av.VideoFrame, reformatter: VideoReformatter) -> Image:
-        hdr = frame.color_trc in HDR_TRANSFERS
-        rgb = reformatter.reformat(
-            frame,
-            width=round(frame.width * self._pixel_aspect),
-            format="rgb24",
-            dst_color_trc=ColorTrc.BT709 if hdr else None,
-            dst_color_primaries=ColorPrimaries.BT709 if hdr else None,
-            threads=1,
-        )
-        return np.ascontiguousarray(np.rot90(rgb.to_ndarray(), round(frame.rotation / 90)), np.uint8)
+    def _find_entry(self, cue: Cue) -> Entry | None:
+        """Return the last keyframe before a cue by counting packets, or None where that might miscount frames.
 
-
-def quicktime_focal(metadata: Mapping[str, str]) -> float | None:
-    """Return the 35 mm-equivalent focal length that phones record, if it is there."""
-    for key, value in metadata.items():
-        if QUICKTIME_FOCAL in key and (number := re.match(r"\d+(\.\d+)?", value)):
-            return float(number[0]) or None
-    return None
+        FFmpeg's own seeking gives no frame numbers, and reading packets costs a hundredth of decoding them.
+        """
+        with self._open() as (track, packets):
+            first = next(track.decode(packets, lambda *_: None), None)
+            codec = track.stream.codec.canonical_name
+            if first is None or first.pts is None or first.interlaced_frame or codec not in COUNTABLE_CODECS:
+                return None
+        with self._open() as (track, packets):
+            unit, time = track.stream.time_base or 0, cue.timestamp if cue.after is None else cue.after[1]
+            shown: list[int] = []  # the times of the frames so far, in order
+            keyframes: list[tuple[int, int]] = []
+            with suppress(av.FFmpegError):
+                for number, packet in enumerate(packets):
+                    if not packet.size or packet.is_discard:
+                        continue
+                    if packet.pts is None or packet.is_corrupt or not _in_turn(packet.pts, packet.is_keyframe, shown):
+                        return None
+                    if packet.pts >= first.pts:
+                        insort(shown, packet.pts)
+                        keyframes += [(packet.pts, number)] * packet.is_keyframe
+                    if len(shown) > cue.position + 2 * MAX_REORDER and shown[-2 * MAX_REORDER] * unit > time:
+                        break
+        target = min(len(shown) - 1, max(cue.position, bisect_right(shown, time, key=lambda pts: pts * unit) - 1))
+        before = [(pts, number) for pts, number in keyframes if first.pts < pts <= shown[target]]
+        return Entry(before[-1][1], before[-1][0], bisect_left(shown, before[-1][0])) if before else None
 
 
-def _promised_end(stream: av.VideoStream) -> float:
-    """Return the time at which the header says that the stream ends, or 0 if it does not say."""
-    if stream.duration and stream.time_base:
-        return float(((stream.start_time or 0) + stream.duration) * stream.time_base)
-    clock = re.fullmatch(r"(\d+):(\d+):(\d+\.?\d*)", stream.metadata.get("DURATION", ""))  # Matroska's tag
-    return 3600 * int(clock[1]) + 60 * int(clock[2]) + float(clock[3]) if clock else 0.0
+def _in_turn(pts: int, keyframe: bool, shown: list[int]) -> bool:
+    """Tell whether a packet's time is new, and no further back than reordering explains."""
+    later = shown[bisect_left(shown, pts) :]
+    return not later or (not keyframe and len(later) <= MAX_REORDER and later[0] != pts)

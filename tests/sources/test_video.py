@@ -1,7 +1,6 @@
 import threading
 from fractions import Fraction
 
-import av
 import numpy as np
 import pytest
 from av.video.reformatter import ColorPrimaries, ColorTrc
@@ -18,27 +17,12 @@ def picture(level=200, width=96, height=64):
     return image
 
 
-def write_video(path, images, times_ms=None, codec="libx264", pixels="yuv420p", prepare=None, options=None):
-    with av.open(str(path), "w", options=options or {}) as container:
-        stream = container.add_stream(codec, rate=25)
-        stream.height, stream.width = images[0].shape[:2]
-        stream.pix_fmt, stream.codec_context.time_base = pixels, Fraction(1, 1000)
-        if prepare:
-            prepare(stream)
-        for index, image in enumerate(images):
-            frame = av.VideoFrame.from_ndarray(image, "rgb24")
-            frame.pts, frame.time_base = times_ms[index] if times_ms else 40 * index, Fraction(1, 1000)
-            container.mux(stream.encode(frame))
-        container.mux(stream.encode())
-    return path
-
-
 def noise(count):
     return list(np.random.default_rng(0).integers(0, 256, (count, 64, 96, 3), np.uint8))
 
 
 @pytest.mark.parametrize("suffix", [".mp4", ".mkv"])
-def test_variable_frame_rate_keeps_presentation_times(tmp_path, suffix):
+def test_variable_frame_rate_keeps_presentation_times(write_video, tmp_path, suffix):
     times = [0, 40, 80, 500, 520, 1400]
     source = open_source(write_video(tmp_path / f"clip{suffix}", [picture()] * 6, times))
     assert [frame.timestamp for frame in source] == pytest.approx(np.array(times) / 1000)
@@ -46,13 +30,13 @@ def test_variable_frame_rate_keeps_presentation_times(tmp_path, suffix):
     assert source.warnings == []
 
 
-def test_a_stream_without_timestamps_is_timed_by_its_rate(tmp_path):
+def test_a_stream_without_timestamps_is_timed_by_its_rate(write_video, tmp_path):
     times = [frame.timestamp for frame in open_source(write_video(tmp_path / "raw.h264", [picture()] * 4))]
     assert len(times) == 4
     assert (np.diff(times) > 0).all()
 
 
-def test_joined_recordings_keep_time_moving_forwards(tmp_path):
+def test_joined_recordings_keep_time_moving_forwards(write_video, tmp_path):
     part = write_video(tmp_path / "part.ts", noise(10)).read_bytes()
     (tmp_path / "joined.ts").write_bytes(part + part)
     source = open_source(tmp_path / "joined.ts")
@@ -63,7 +47,7 @@ def test_joined_recordings_keep_time_moving_forwards(tmp_path):
 
 
 @pytest.mark.parametrize("turns", [1, 2, -1])
-def test_a_rotation_tag_is_applied_once(tmp_path, turns):
+def test_a_rotation_tag_is_applied_once(write_video, tmp_path, turns):
     path = write_video(tmp_path / "clip.mp4", [picture()] * 2, prepare=lambda s: s.set_display_rotation(90 * turns))
     image = next(iter(open_source(path))).image
     assert image.flags.c_contiguous
@@ -71,14 +55,14 @@ def test_a_rotation_tag_is_applied_once(tmp_path, turns):
 
 
 @pytest.mark.parametrize("pixels", ["gray", "gray16le", "yuv444p10le"])
-def test_grey_and_deep_video_of_odd_size_becomes_8_bit_rgb(tmp_path, pixels):
+def test_grey_and_deep_video_of_odd_size_becomes_8_bit_rgb(write_video, tmp_path, pixels):
     original = picture(width=321, height=239)
     image = next(iter(open_source(write_video(tmp_path / "clip.mkv", [original], codec="ffv1", pixels=pixels)))).image
     assert image.dtype == np.uint8
     assert np.abs(image.astype(int) - original).max() <= 3
 
 
-def test_pq_is_converted_for_an_ordinary_display(tmp_path):
+def test_pq_is_converted_for_an_ordinary_display(write_video, tmp_path):
     def tag(stream):
         stream.codec_context.color_trc = ColorTrc.SMPTE2084
         stream.codec_context.color_primaries = ColorPrimaries.BT2020
@@ -88,7 +72,7 @@ def test_pq_is_converted_for_an_ordinary_display(tmp_path):
     assert next(iter(open_source(path))).image[8, 8].min() > 190
 
 
-def test_anamorphic_video_gets_square_pixels(tmp_path):
+def test_anamorphic_video_gets_square_pixels(write_video, tmp_path):
     def widen(stream):
         stream.codec_context.sample_aspect_ratio = Fraction(4, 3)
 
@@ -96,7 +80,7 @@ def test_anamorphic_video_gets_square_pixels(tmp_path):
     assert (source.width, source.height) == (128, 64)
 
 
-def test_a_phone_s_focal_length_becomes_a_hint(tmp_path):
+def test_a_phone_s_focal_length_becomes_a_hint(write_video, tmp_path):
     def tag(stream):
         stream.container.metadata["com.apple.quicktime.camera.focal_length.35mm_equivalent"] = "28"
 
@@ -106,7 +90,7 @@ def test_a_phone_s_focal_length_becomes_a_hint(tmp_path):
 
 
 @pytest.mark.parametrize(("name", "options"), [("clip.mp4", {"movflags": "faststart"}), ("clip.mkv", {})])
-def test_a_truncated_file_keeps_its_frames_and_warns(tmp_path, name, options):
+def test_a_truncated_file_keeps_its_frames_and_warns(write_video, tmp_path, name, options):
     path = write_video(tmp_path / name, noise(60), options=options)
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
     source = open_source(path)
@@ -121,7 +105,7 @@ def test_a_file_that_is_no_video_is_refused_by_name(tmp_path, name, content):
         open_source(tmp_path / name)
 
 
-def test_a_name_with_a_colon_is_a_file(tmp_path, monkeypatch):
+def test_a_name_with_a_colon_is_a_file(write_video, tmp_path, monkeypatch):
     write_video(tmp_path / "take:1.mp4", [picture()] * 2)
     monkeypatch.chdir(tmp_path)
     assert len(list(open_source("take:1.mp4"))) == 2

@@ -1,0 +1,86 @@
+"""Frames from a URL, through FFmpeg."""
+
+import time
+from collections import deque
+from dataclasses import replace
+from functools import partial
+
+import av
+from av.container import InputContainer
+
+from quorum.errors import QuorumError
+from quorum.sources import live
+from quorum.sources.address import display_name
+from quorum.sources.decoding import Packets, Track
+from quorum.sources.live import LiveReader, arrival_time
+from quorum.sources.reader import Pictures
+
+SCHEMES = ("http", "https", "rtsp", "rtsps", "rtmp", "rtmps", "rtp", "udp", "tcp")
+OPTIONS = {
+    "protocol_whitelist": ",".join([*SCHEMES, "tls", "crypto", "httpproxy"]),  # a remote playlist reads no local file
+    "rtsp_flags": "prefer_tcp",  # lost packets smear a picture until the next keyframe
+    "overrun_nonfatal": "1",
+    "analyzeduration": "500000",  # microseconds
+}
+# A stream that keeps coming at RUSH times real time until it ends, or until this much is buffered, is a recording.
+RUSH, GRACE, LONGEST_BACKLOG, LARGEST_BACKLOG = 4.0, 0.3, 60.0, 2**28  # factor, seconds, seconds, bytes
+
+
+def open_stream(url: str) -> LiveReader:
+    """Start receiving a stream."""
+    if url.partition(":")[0] not in SCHEMES:
+        raise QuorumError(f"{display_name(url)} is neither a file nor a stream by {', '.join(SCHEMES)}")
+    return LiveReader(display_name(url), partial(_receive, url))
+
+
+def _receive(url: str, reader: LiveReader) -> Pictures:
+    name = display_name(url)
+    with _connect(url, name) as container:
+        track = Track(container, name)
+        packets = _until_broken(container.demux(track.stream), reader, name)
+        # FFmpeg makes up 25 frames a second for formats without times, such as the MJPEG of most web cameras.
+        timed = not container.format.flags & av.format.Flags.no_timestamps.value
+        reader.focal, reader.recorded = track.focal, bool(container.duration)
+        if reader.recorded:
+            reader.length_hint, reader.rate = track.length_hint, track.rate
+        else:
+            packets = _past_backlog(packets, track.rate, reader)
+        for picture in track.pictures(track.decode(packets, reader.warn), reader.warn):
+            yield picture if timed or reader.recorded else replace(picture, timestamp=arrival_time())
+
+
+def _connect(url: str, name: str) -> InputContainer:
+    try:
+        return av.open(url, container_options=OPTIONS, timeout=live.PATIENCE, metadata_errors="replace")
+    except av.FFmpegError as error:
+        cause = f"no video within {live.PATIENCE:g} s" if isinstance(error, av.ExitError) else error.strerror
+    raise QuorumError(f"cannot open {name}: {cause}")  # out here, as FFmpeg's error holds the whole URL
+
+
+def _until_broken(packets: Packets, reader: LiveReader, name: str) -> Packets:
+    try:
+        yield from packets
+    except av.FFmpegError as error:
+        if isinstance(error, av.ExitError):
+            reader.warn(live.STALLED.format(name), f"nothing for {live.PATIENCE:g} s")
+        else:
+            reader.warn(f"{name} broke off, which ended the input", str(error.strerror))
+
+
+def _past_backlog(packets: Packets, rate: float, reader: LiveReader) -> Packets:
+    """Yield the packets, once it is known whether those that are waiting are a recording or a camera's past."""
+    backlog: deque[av.Packet[av.VideoStream]] = deque()
+    began, size = time.monotonic(), 0
+    reader.recorded = True
+    for packet in packets:
+        backlog.append(packet)
+        seconds, size = len(backlog) / rate, size + packet.size
+        if time.monotonic() - began > GRACE + seconds / RUSH:
+            reader.recorded, reader.behind = False, True
+            break
+        if seconds > LONGEST_BACKLOG or size > LARGEST_BACKLOG:
+            break
+    while backlog:
+        yield backlog.popleft()
+    reader.behind = False
+    yield from packets
