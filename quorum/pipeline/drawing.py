@@ -6,16 +6,15 @@ from typing import Any
 import cv2
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ImageFont
+from PIL import ImageDraw, ImageFont
 
-from quorum.pipeline.palette import MOTION, Colour, Pixels
+from quorum.pipeline.palette import MOTION, PAGE, Colour, Pixels
 
 Floats = NDArray[np.floating[Any]]
 
 SPLAT_SIDES = np.array([2, 3, 4, 5, 6, 8, 10, 13, 17, 22, 30])
 DEPTH_LEVELS = 2**20
 SUBPIXEL_BITS = 4
-MASK_OPACITY = 0.45
 
 
 def splat(pixels: Floats, depth: Floats, sides: Floats | float, size: tuple[int, int]) -> NDArray[np.int64]:
@@ -63,14 +62,25 @@ def fitted(size: tuple[int, int], limit: tuple[float, float]) -> tuple[int, int]
     return max(1, round(scale * size[0])), max(1, round(scale * size[1]))
 
 
-def mark_movers(picture: Pixels, mask: Pixels, opacity: float = MASK_OPACITY) -> None:
+def mark_movers(picture: Pixels, mask: Pixels, opacity: float, tint: Colour = MOTION["moving"]) -> None:
     """Tint and outline where a motion mask of any size says that something moves."""
     moving = resized(mask, (picture.shape[1], picture.shape[0])) > 127
     if moving.any():
-        tinted = cv2.addWeighted(picture, 1 - opacity, np.full_like(picture, MOTION["moving"]), opacity, 0)
+        tinted = cv2.addWeighted(
+            picture, 1 - opacity, np.tile(np.array(tint, np.uint8), (*moving.shape, 1)), opacity, 0
+        )
         cv2.copyTo(tinted, moving.view(np.uint8), picture)
         outlines = cv2.findContours(moving.view(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)[0]
         cv2.drawContours(picture, outlines, -1, MOTION["moving"], 1, cv2.LINE_AA)
+
+
+def tag(pen: ImageDraw.ImageDraw, left: float, top: float, text: str, colour: Colour, size: int = 12) -> float:
+    """Write on a dark plate, and return its right end."""
+    left, top = round(left), round(top)
+    right = left + pen.textlength(text, font(size)) + 8
+    pen.rounded_rectangle((left, top, right, top + size * 4 // 3), 4, (*PAGE, 200))
+    pen.text((left + 4, top + size), text, colour, font(size), "ls")
+    return right
 
 
 @cache

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from itertools import product
 from typing import TYPE_CHECKING
 
 import cv2
@@ -9,7 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from quorum.geometry import Camera
+from quorum.geometry.view import EARLIER_VISIT
 from quorum.mapping.frame import level_axes
+from quorum.mapping.objects import Box
+from quorum.mapping.voxels import VOXELS_PER_DEPTH
 from quorum.pipeline.drawing import Floats, paint, splat
 from quorum.pipeline.palette import PANEL, Pixels
 
@@ -21,6 +25,8 @@ OUTLIER_PERCENT, MARGIN = 1, 0.06
 PLAN_CELLS, LAYERS = 48, 40
 COVER = 0.08  # of the map's footprint: what may hang over the camera before it counts as a ceiling
 PATH_POINTS = 2000
+CORNERS = np.array(list(product((-0.5, 0.5), repeat=3)))
+EDGES = CORNERS[[(a, a | bit) for a in range(8) for bit in (1, 2, 4) if not a & bit]]
 SHADOW, SHADOW_DEPTH, SHADOW_BLUR = 0.45, 25.0, 6.0  # the darkest share, and pixels of depth and of reach
 
 
@@ -120,6 +126,23 @@ def paths(run: "Run") -> dict[int, NDArray[np.int64]]:
     step = 1 + len(run.poses) // PATH_POINTS
     places = {int(segment): np.flatnonzero(run.segments == segment) for segment in np.unique(run.segments)}
     return {segment: np.append(own[::step], own[-1]) for segment, own in places.items()}
+
+
+def nearest_view(run: "Run", place: int) -> int | None:
+    """Return this visit's keyframe that looks most like a place in `run.poses`. It may be far away in time."""
+    views, pose = run.map.views, run.poses[place]
+    own = np.flatnonzero((views.frames.numpy() != EARLIER_VISIT) & (views.segments.numpy() == run.segments[place]))
+    if not len(own):
+        return None
+    offsets = views.T_world_camera.numpy()[own, :3] - pose[:3]
+    turn, shift = np.linalg.norm(offsets[..., :3], axis=(1, 2)), np.linalg.norm(offsets[..., 3], axis=1)
+    wait = np.abs(views.frames.numpy()[own] - run.frames[place])  # settles it for a still camera
+    return int(own[(turn + shift / (VOXELS_PER_DEPTH * run.map.voxel_size) + 1e-6 * wait).argmin()])
+
+
+def edges(box: Box) -> Floats:
+    """Return the edges (12, 2, 3) of a box."""
+    return box.centre + (EDGES * box.size) @ np.array(box.axes)
 
 
 def frusta(T_world_camera: Floats, camera: Camera, depth: float) -> Floats:

@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from quorum.geometry.view import EARLIER_VISIT, DepthView
-from quorum.pipeline.drawing import fitted, font, resized, stroke
+from quorum.pipeline.drawing import fitted, font, resized, stroke, tag
 from quorum.pipeline.overview import Overview, Room, paths
 from quorum.pipeline.palette import (
     FAINT,
@@ -58,7 +58,7 @@ def summary_picture(run: "Run") -> Pixels:
         view, top = run.map.views[int(index)], TOP + row * (tile[1] + GAP)
         for place, picture in enumerate(_tiles(view)):
             sheet.paste(Image.fromarray(resized(picture, tile)), (left + place * column, top))
-        _tag(pen, left + 4, top + 4, f"frame {view.frame}", INK)
+        tag(pen, left + 4, top + 4, f"frame {run.numbering[view.frame]}", INK)
     sheet.paste(_plan(run, (left - 2 * PAD, height)), (PAD, TOP))
     counts = f"{report.tracked} of {report.frames} frames tracked, {report.keyframes} keyframes"
     pen.text((PAD, TOP - 18), f"{counts}, focal length {run.camera.fx:.0f} px", INK, font(20), "ls")
@@ -102,26 +102,17 @@ def _plan(run: "Run", size: tuple[int, int]) -> Image.Image:
             ):
                 taken.append((start, start + width, top))
                 pen.line((middle, row, middle, top + LABEL_HEIGHT / 2), MOTION[thing.motion])
-                _tag(pen, start, top, thing.label, MOTION[thing.motion])
+                tag(pen, start, top, thing.label, MOTION[thing.motion])
                 break
     _legend(pen, size, overview.scale if run.map.scale.metric else None, {thing.motion for thing in things})
     return plan
 
 
-def _tag(pen: ImageDraw.ImageDraw, left: float, top: float, text: str, colour: tuple[int, int, int]) -> float:
-    """Write on a dark plate, and return its right end."""
-    left, top = round(left), round(top)
-    right = left + pen.textlength(text, font(12)) + 8
-    pen.rounded_rectangle((left, top, right, top + LABEL_HEIGHT - 2), 4, (*PAGE, 200))
-    pen.text((left + 4, top + 12), text, colour, font(12), "ls")
-    return right
-
-
 def _legend(pen: ImageDraw.ImageDraw, size: tuple[int, int], metre: float | None, motions: set[str]) -> None:
     top = size[1] - LABEL_HEIGHT - 8
-    left = _tag(pen, 8, top, "camera", PATHS[0])
+    left = tag(pen, 8, top, "camera", PATHS[0])
     for motion in filter(motions.__contains__, MOTION):
-        left = _tag(pen, left + 4, top, MOTION_WORDS[motion], MOTION[motion])
+        left = tag(pen, left + 4, top, MOTION_WORDS[motion], MOTION[motion])
     if metre:
         length = 10.0 ** math.floor(math.log10(size[0] / 3 / metre))
         right, row = size[0] - 14, size[1] - 12

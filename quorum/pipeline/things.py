@@ -2,6 +2,7 @@
 
 import base64
 import html
+from dataclasses import replace
 
 import numpy as np
 
@@ -20,6 +21,26 @@ def notable(world: Map) -> list[MapObject]:
     """Return the objects that are there and are no wall or floor: movers first, then the largest."""
     things = [thing for thing in world.objects if thing.present and (thing.track or not is_surface(thing.label))]
     return sorted(things, key=lambda thing: (thing.motion != "moving", -float(np.prod(sorted(thing.box.size)[1:]))))
+
+
+class Movers:
+    """Where a map's movers are at any frame."""
+
+    def __init__(self, world: Map) -> None:
+        self._tracks = [
+            (thing, np.array([point.frame for point in thing.track]), np.array([point.centre for point in thing.track]))
+            for thing in world.objects
+            if thing.track
+        ]
+
+    def at(self, frame: int) -> list[MapObject]:
+        """Return those whose tracks span a frame, each with its box where it is then."""
+        found = []
+        for thing, frames, centres in self._tracks:
+            if frames[0] <= frame <= frames[-1]:
+                x, y, z = (float(np.interp(frame, frames, values)) for values in centres.T)
+                found.append(replace(thing, box=replace(thing.box, centre=(x, y, z))))
+        return found
 
 
 def thumbnail(world: Map, thing: MapObject, side: int) -> Pixels:

@@ -1,1 +1,5 @@
 """The map in a browser."""
+
+from quorum.viewer.viewer import Viewer
+
+__all__ = ["Viewer"]

@@ -1,0 +1,117 @@
+"""One picture of the four-panel video."""
+
+from functools import lru_cache
+
+import cv2
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from PIL import Image, ImageDraw
+from torch import Tensor
+
+from quorum.geometry.pose import inverse, transform
+from quorum.mapping.surface import TRUSTED, flying, resample
+from quorum.pipeline.drawing import Floats, fitted, mark_movers, paint, resized, splat, stroke, tag
+from quorum.pipeline.overview import Overview, Room, edges, frusta, nearest_view, paths
+from quorum.pipeline.palette import INK, MOTION, PAGE, PANEL, PATHS, Pixels, depth_colours, field_colours
+from quorum.pipeline.result import Run
+from quorum.pipeline.things import Movers
+from quorum.sources import Frame
+
+PANEL_LIMIT, MIN_SIDE = (640, 480), 160
+TILT = 45.0  # degrees below level, for the map
+CAMERA_DEPTH = 0.07  # in radii of the room
+RANGE_VIEWS = 32
+TITLE_SIZE = 16
+
+
+class Panels:
+    """Draws each frame beside what the finished run knows about it."""
+
+    def __init__(self, run: Run) -> None:
+        world, room = run.map, Room.of(run)
+        width, height = (
+            2 * max(MIN_SIDE // 2, side // 2) for side in fitted((run.camera.width, run.camera.height), PANEL_LIMIT)
+        )
+        self._run, self._room, self._panel, self.size = run, room, (width, height), (2 * width, 2 * height)
+        self._camera = run.camera.resized(width // 2, height // 2)  # voxels and depth are no finer than this
+        self._tints = field_colours(world) if world.searchable else world.colours.numpy()
+        self._segments = world.views.segments[world.voxels.anchors]
+        self._overview, self._movers = Overview(run, room, room.tilted(TILT), self._panel), Movers(world)
+        self._first_seen = world.views.frames[world.voxels.anchors].numpy()[self._overview.voxels]
+        self._keyframes = np.unique(self._first_seen)
+        self._paths = paths(run)
+        sampled = world.views.disparity[:: 1 + len(world.views) // RANGE_VIEWS, ::4, ::4].nan_to_num(0, 0, 0).numpy()
+        self._range = np.percentile(sampled, [2, 95]) if sampled.size else np.zeros(2)
+        self._surface, self._map = lru_cache(2)(self._surface_of), lru_cache(1)(self._map_until)
+
+    def draw(self, frame: Frame, seconds: float) -> Pixels:
+        """Return the picture of one frame of the input."""
+        run, place = self._run, int(np.searchsorted(self._run.frames, frame.index))
+        tracked = place < len(run.frames) and run.frames[place] == frame.index
+        field, depth = self._seen_from(place) if tracked else np.full((2, *self._panel[::-1], 3), PANEL, np.uint8)
+        if tracked and frame.index < len(run.map.masks):
+            mask = run.map.masks[frame.index].numpy()
+            mark_movers(field, mask, 0.8)
+            mark_movers(depth, mask, 1.0, PANEL)  # one camera cannot measure a mover's depth in every frame
+        world = self._overhead(frame.index, place if tracked else None)
+        rows = cv2.hconcat([resized(frame.image, self._panel), field]), cv2.hconcat([depth, world])
+        sheet = Image.fromarray(cv2.vconcat(rows))
+        pen, lost = ImageDraw.Draw(sheet, "RGBA"), "" if tracked else ": no pose"
+        second = "field" if run.map.searchable else "map's colours (no field)"
+        for index, title in enumerate((f"input, {seconds:.1f} s", second + lost, "depth" + lost, "map")):
+            tag(pen, index % 2 * self._panel[0] + 8, index // 2 * self._panel[1] + 8, title, INK, TITLE_SIZE)
+        return np.asarray(sheet)
+
+    def _seen_from(self, place: int) -> tuple[Pixels, Pixels]:
+        """Return the voxels from a frame's pose, and depth: the nearest keyframe's, or else theirs."""
+        run, world = self._run, self._run.map
+        T_camera_world = inverse(torch.from_numpy(run.poses[place])).float()
+        own = self._segments == int(run.segments[place])  # other segments have frames of their own
+        index, disparity = self._render(transform(T_camera_world, world.centres), own, world.voxel_size)
+        if (view := nearest_view(run, place)) is not None:
+            points, still = self._surface(view)
+            warped = self._render(transform(T_camera_world, points), still, 0)[1]
+            disparity = np.where(warped > 0, warped, disparity)
+        disparity = cv2.medianBlur(disparity, 3)
+        depth = depth_colours(disparity, *self._range)
+        depth[disparity <= 0] = PANEL
+        field = np.asarray(cv2.medianBlur(paint(index, self._tints, PANEL), 5), np.uint8)
+        return resized(field, self._panel), resized(depth, self._panel)
+
+    def _render(self, points: Tensor, chosen: Tensor, side: float) -> tuple[NDArray[np.int64], Floats]:
+        """Return which of some camera-frame points each pixel shows, or -1, and its disparity, or 0."""
+        ahead = np.flatnonzero(chosen.numpy() & (points[:, 2] > side).numpy())
+        camera, points = self._camera, torch.from_numpy(points.numpy().take(ahead, axis=0))
+        pixels, shown = camera.sees(points)
+        depth = points[:, 2].numpy()
+        pixels = pixels.where(shown[:, None], -1).numpy()
+        index = splat(pixels, depth, 1.2 * camera.fx * side / depth, (camera.width, camera.height))
+        return np.append(ahead, -1)[index], np.append(1 / depth, np.float32(0))[index]
+
+    def _surface_of(self, index: int) -> tuple[Tensor, Tensor]:
+        """Return a keyframe's world points (n, 3), one to a pixel, and which of them stand still on a surface."""
+        view, size = self._run.map.views[index], (self._camera.height, self._camera.width)
+        loose = resample(flying(view.disparity)[..., None], size, "nearest-exact")[..., 0] > 0
+        disparity = resample(view.disparity[..., None], size, "nearest-exact")
+        still = (resample(view.stability[..., None], size)[..., 0] >= TRUSTED) & (disparity[..., 0] > 0) & ~loose
+        return transform(view.T_world_camera.float(), (self._camera.rays() / disparity).flatten(0, 1)), still.flatten()
+
+    def _map_until(self, keyframes: int) -> Pixels:
+        last = self._keyframes[keyframes - 1] if keyframes else -np.inf
+        return self._overview.render(self._first_seen <= last)
+
+    def _overhead(self, frame: int, place: int | None) -> Pixels:
+        """Return the voxels seen so far, with the path so far, the camera and the movers."""
+        run, project = self._run, self._overview.project
+        picture = self._map(int(np.searchsorted(self._keyframes, frame, "right"))).copy()
+        for segment, places in self._paths.items():
+            if len(past := places[run.frames[places] <= frame]):
+                stroke(picture, project(run.poses[past, :3, 3]), PATHS[segment % len(PATHS)])
+        for thing in self._movers.at(frame):
+            stroke(picture, project(edges(thing.box)), MOTION["moving"], 1)
+        if place is not None:
+            camera = project(frusta(run.poses[place, None], run.camera, CAMERA_DEPTH * self._room.radius))
+            stroke(picture, camera, PAGE, 3)
+            stroke(picture, camera, INK, 1)
+        return picture
