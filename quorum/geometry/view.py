@@ -33,7 +33,8 @@ class DepthView:
 
     def transformed(self, change: Similarity) -> "DepthView":
         """Return the same view in another world frame."""
-        return replace(self, T_world_camera=change.poses(self.T_world_camera), disparity=self.disparity / change.scale)
+        disparity = self.disparity if change.scale == 1 else self.disparity / change.scale
+        return replace(self, T_world_camera=change.poses(self.T_world_camera), disparity=disparity)
 
 
 class Images(Protocol):

@@ -51,3 +51,10 @@ def assemble(solved: Solved, stack: Stack, stopwatch: Stopwatch) -> tuple[Map, S
         factor, scale = (1.0, solved.scale) if solved.scale else estimate_scale(world)
     metres = Similarity(scale=factor)
     return replace(world.transformed(metres), scale=scale), metres.after(upright)
+
+
+def sketch(solved: Solved) -> Map:
+    """Return a coarse map quickly, in tracking's frame: from its cells alone, with no motion and no network."""
+    upright, ground = find_upright(solved.views, solved.camera, solved.field, solved.up_hints or {})
+    world = replace(build_map(solved.views, solved.camera, solved.field), ground=ground.transformed(upright.inverse()))
+    return group(replace(world, scale=solved.scale or world.scale), None, solved.field, None)

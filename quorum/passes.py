@@ -1,0 +1,71 @@
+"""Passes over all keyframes or frames, on several threads and in bounded memory."""
+
+import math
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor
+
+from quorum.shelf import Shelf, release
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+MAX_THREADS = 4  # more only queue for Python's lock
+RELEASE_EVERY = 64  # items
+IN_MEMORY = 1 << 26  # bytes of the largest stack that does not go to disk
+
+
+def each(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """Like `map`, on as many threads as torch has. The items are drawn in the caller's thread, only a few ahead.
+
+    One picture is too small for torch's and OpenCV's own threads, which would only fight these, so they rest meanwhile.
+    """
+    own, opencv = torch.get_num_threads(), cv2.getNumThreads()
+    if (threads := min(own, MAX_THREADS)) == 1:
+        yield from map(function, releasing(items))
+        return
+    pending: deque[Future[Result]] = deque()
+    torch.set_num_threads(1)
+    cv2.setNumThreads(1)
+    try:
+        with ThreadPoolExecutor(threads) as pool:
+            for item in releasing(items):
+                pending.append(pool.submit(function, item))
+                if len(pending) > 2 * threads:
+                    yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()
+    finally:
+        torch.set_num_threads(own)
+        cv2.setNumThreads(opencv)
+
+
+def releasing(items: Iterable[Item]) -> Iterator[Item]:
+    """Yield the items, and now and then drop from memory what has been read from disk for the earlier ones."""
+    for count, item in enumerate(items, 1):
+        yield item
+        if count % RELEASE_EVERY == 0:
+            release()
+
+
+def zeros(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
+    """Return a tensor to fill in, on disk if it is large."""
+    size = math.prod(shape) * dtype.itemsize
+    if size <= IN_MEMORY:
+        return torch.zeros(shape, dtype=dtype)
+    # NumPy's zeros take no memory while they are only read.
+    return Shelf().put(torch.from_numpy(np.zeros(size, np.uint8))).view(dtype).view(shape)
+
+
+def stacked(grids: Iterable[Tensor], shape: Sequence[int], dtype: torch.dtype) -> Tensor:
+    """Return grids as one tensor of a known shape, on disk if it is large."""
+    stack = zeros(shape, dtype)
+    for index, grid in enumerate(releasing(grids)):
+        stack[index] = grid
+    return stack
