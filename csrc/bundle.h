@@ -1,4 +1,4 @@
-// The normal equations of dense bundle adjustment, and the elimination of disparities from them.
+// The normal equations of dense bundle adjustment.
 // quorum/ba/formulation.py is the specification.
 #pragma once
 
@@ -17,14 +17,16 @@ struct Linearise {
   const int64_t* starts;     // (keyframes + 1) into `order`
   const float* matches;      // (edges, 2, cells)
   const float* information;  // (edges, 3, cells) xx xy yy
-  const float* weight;       // (edges, cells)
-  const float* alpha;        // (edges, cells)
-  const float* corners;      // (edges, CORNER_PLANES, cells), read when embedding_weight > 0
+  const float* weight;       // (weights, cells): one grid for each edge, or one for all
+  const float* alpha;        // (alphas, cells) likewise
+  const float* corners;      // (edges, CORNER_PLANES, cells), read when `embedded`
   float* partial;            // (edges, chunks, LOCAL_SUMS) workspace
   double* blocks;            // (edges, LIFTED, LIFTED)
   float* coupling;           // (edges + 2 keyframes, 6, cells): targets, then sources, then the camera
   float* diagonal;           // (2, keyframes, cells): curvature and gradient of each disparity
-  int64_t keyframes, chunks, chunk_cells, free_camera, free_disparity;
+  int64_t jacobian;          // its columns: 6 for the poses, 7 with the focal length, or 12
+  int64_t has_rays;          // whether the workspace holds those of these intrinsics
+  int64_t keyframes, weights, alphas, chunks, chunk_cells, free_disparity, embedded;
   double precision, embedding_precision, embedding_weight, tokens_per_cell_x, tokens_per_cell_y;
 };
 
@@ -32,6 +34,11 @@ struct Linearise {
 struct Barron {
   Real cost, weight;
   MEMBER Barron(Real squared, Real alpha) {
+    if (!any(alpha != 0)) {  // Cauchy's loss, which needs no power
+      const Real base = 1 + 0.5f * clamp(squared, 0, 1e12f);
+      cost = 2 * logarithm(base), weight = 1 / base;
+      return;
+    }
     const Real b = at_least(2 - alpha, splat(0.01f)), base = 1 + clamp(squared, 0, 1e12f) / b;
     const Real log = logarithm(base), x = 0.5f * alpha * log, power = exponential(at_least(x, splat(-60)));
     const Mask small = x * x < 0.01f;
@@ -44,17 +51,21 @@ struct Barron {
 // All terms of a cell as one cost, gradient and curvature in its reprojected position.
 struct Terms {
   Real cost, gx, gy, xx, xy, yy;
-  MEMBER Terms(const Linearise& a, int64_t edge, int64_t first, const Projection& p, Real rx, Real ry) {
+  Terms() = default;
+  MEMBER Terms(const Linearise& a, int64_t edge, int64_t first, const Projection& p) {
     const int64_t cells = a.scene.height * a.scene.width, left = cells - first;
     const float *information = a.information + 3 * edge * cells + first, precision = a.precision;
     const Real ixx = load(information, left), ixy = load(information + cells, left);
     const Real iyy = load(information + 2 * cells, left), confidence = 0.5f * (ixx + iyy);
-    const Real weight = load(a.weight + edge * cells + first, left), alpha = load(a.alpha + edge * cells + first, left);
+    const Real weight = load(a.weight + (a.weights > 1) * edge * cells + first, left);
+    const Real alpha = load(a.alpha + (a.alphas > 1) * edge * cells + first, left);
+    const float* match = a.matches + 2 * edge * cells + first;
+    const Real rx = p.u - load(match, left), ry = p.v - load(match + cells, left);
     const Real px = ixx * rx + ixy * ry, py = ixy * rx + iyy * ry;
     const Barron flow(p.valid ? precision * (rx * px + ry * py) : confidence * INVALID_SQUARED_RESIDUAL, alpha);
     const Real w = only(p.valid, weight * flow.weight * precision);
     cost = weight * flow.cost, gx = w * px, gy = w * py, xx = w * ixx, xy = w * ixy, yy = w * iyy;
-    if (a.embedding_weight <= 0) return;
+    if (!a.embedded) return;
 
     const float sx = a.tokens_per_cell_x, sy = a.tokens_per_cell_y, embedding_precision = a.embedding_precision;
     const Cosine c(a.corners + CORNER_PLANES * edge * cells + first, cells, left, (p.u + 0.5f) * sx - 0.5f,
@@ -68,102 +79,157 @@ struct Terms {
   }
 };
 
-// One row of the Jacobian: [relative pose 6, camera 6, disparity]. `gradient` is that row's d / d(point).
-template <bool CAMERA>
-DEVICE void chain(const Scene& s, const Lens& lens, const Motion& m, const Transfer& t, int64_t first, Real target_time,
-                  const Vec& gradient, Real* row) {
+// The curvature as L·Lᵀ, with L lower triangular, and the gradient as L·residual. The normal equations are then
+// plain products of the rows Lᵀ·J. The floor keeps L invertible where a match fixes one direction or none.
+struct Root {
+  Real uu, vu, vv, residual[2];
+  Root() = default;
+  MEMBER explicit Root(const Terms& t) {
+    const Real floor = 1e-7f * (t.xx + t.yy) + 1e-30f;
+    uu = square_root(at_least(t.xx, floor));
+    const Real inverse = 1 / uu;
+    vu = t.xy * inverse, vv = square_root(at_least(t.yy - vu * vu, floor));
+    residual[0] = t.gx * inverse, residual[1] = (t.gy - vu * residual[0]) / vv;
+  }
+};
+
+// One row of the Jacobian, [relative pose 6, camera 6], of u·by_u + v·by_v. Returns its entry for the disparity.
+template <int COLUMNS>
+DEVICE Real chain(const Scene& s, const Lens& lens, const Motion& m, const Transfer& t, const Projection& p,
+                  int64_t first, Real target_time, Real by_u, Real by_v, Real* row) {
   const int64_t cells = s.height * s.width, left = cells - first;
+  const Real u = lens.fx * by_u, v = lens.fy * by_v, outward = u * p.x + v * p.y, bend = 2 * p.slope * outward;
+  const Real x = (p.factor * u + bend * p.x) * p.inverse_z, y = (p.factor * v + bend * p.y) * p.inverse_z;
+  const Vec gradient = {x, y, -(x * p.x + y * p.y)};
   const Real source_delay = lens.readout * t.time, target_delay = lens.readout * target_time;
   const Vec in_target = gradient - cross(gradient, vec(m.target_velocity + 3)) * target_delay;
   const Vec in_source = m.unrotate(in_target), turn = cross(t.point, in_target);
   row[0] = in_target.x * t.disparity, row[1] = in_target.y * t.disparity, row[2] = in_target.z * t.disparity;
   row[3] = turn.x, row[4] = turn.y, row[5] = turn.z;
-  row[12] = dot(in_target, vec(m.t)) + source_delay * dot(in_source, vec(m.source_velocity)) -
-            target_delay * dot(gradient, vec(m.target_velocity));
-  if constexpr (CAMERA) {
+  if constexpr (COLUMNS > 6) {
     const Vec in_ray = in_source + cross(in_source, vec(m.source_velocity + 3)) * source_delay;
-    UNROLL for (int k = 0; k < 5; ++k) {
+    const Real direct[5] = {p.factor * outward, by_u, by_v, outward * p.r2, outward * p.r2 * p.r2};
+    UNROLL for (int k = 0; k < (COLUMNS == 7 ? 1 : 5); ++k) {
       const float* plane = s.rays + (3 + 2 * k) * cells + first;
-      row[6 + k] += in_ray.x * load(plane, left) + in_ray.y * load(plane + cells, left);
+      row[6 + k] = direct[k] + in_ray.x * load(plane, left) + in_ray.y * load(plane + cells, left);
     }
+  }
+  if constexpr (COLUMNS == 12) {
     row[11] = t.time * dot(in_source, t.source_sweep) - target_time * dot(gradient, t.target_sweep);
   }
+  return dot(in_target, vec(m.t)) + source_delay * dot(in_source, vec(m.source_velocity)) -
+         target_delay * dot(gradient, vec(m.target_velocity));
 }
 
 DEVICE void accumulate(float* to, Real x, int64_t left) { store(to, load(to, left) + x, left); }
 DEVICE int triangle(int row, int column) { return row * LOCAL - row * (row + 1) / 2 + column; }
 
+DEVICE void clear(float* planes, int count, int64_t cells, int64_t begin, int64_t end) {
+  for (int k = 0; k < count; ++k) {
+    for (int64_t first = begin; first < end; first += LANES) store(planes + k * cells + first, splat(0), cells - first);
+  }
+}
+
+// Adds the products of two rows, each with its residual last, to the equations of the source's disparities.
+template <int COLUMNS>
+DEVICE void couple(const Linearise& a, const Motion& m, int64_t edge, int64_t keyframe, int64_t first,
+                   const Real (*rows)[COLUMNS + 1], const Real* by_disparity) {
+  const int64_t cells = a.scene.height * a.scene.width, left = cells - first;
+  const Real du = by_disparity[0], dv = by_disparity[1];
+  Real coupled[COLUMNS + 1];
+  UNROLL for (int k = 0; k <= COLUMNS; ++k) coupled[k] = du * rows[0][k] + dv * rows[1][k];
+  accumulate(a.diagonal + keyframe * cells + first, du * du + dv * dv, left);
+  accumulate(a.diagonal + (a.keyframes + keyframe) * cells + first, coupled[COLUMNS], left);
+  const Vec shift = {coupled[0], coupled[1], coupled[2]}, turn = {coupled[3], coupled[4], coupled[5]};
+  const Vec back_shift = m.unrotate(shift), back_turn = m.unrotate(turn - cross(vec(m.t), shift));
+  const Real back[6] = {back_shift.x, back_shift.y, back_shift.z, back_turn.x, back_turn.y, back_turn.z};
+  float* source = a.coupling + (a.scene.edges + keyframe) * 6 * cells + first;
+  UNROLL for (int k = 0; k < 6; ++k) {
+    store(a.coupling + (edge * 6 + k) * cells + first, coupled[k], left);
+    accumulate(source + k * cells, -back[k], left);
+  }
+  UNROLL for (int k = 6; k < COLUMNS; ++k) accumulate(source + (a.keyframes * 6 + k - 6) * cells, coupled[k], left);
+}
+
+#define FOR_TILE(n, count) for (int n = 0; n < TILE && n < (count); ++n)
+
+// Adds the `count` vectors of cells that begin at `firsts` to an edge's sums, over [columns, residual].
+template <int COLUMNS>
+DEVICE void add_tile(const Linearise& a, const Lens& lens, const Motion& m, int64_t edge, int64_t keyframe,
+                     const int64_t* firsts, int count, Real (*sums)[COLUMNS + 1], Real& cost) {
+  const Scene& s = a.scene;
+  const int64_t cells = s.height * s.width;
+  Real times[TILE], rows[TILE][2][COLUMNS + 1], by_disparity[TILE][2];
+  Projection seen[TILE];
+  Terms terms[TILE];
+  Root roots[TILE];
+  FOR_TILE(n, count) {
+    const float* match = a.matches + 2 * edge * cells + firsts[n];
+    times[n] = lens.exposed(load(match, cells - firsts[n]), load(match + cells, cells - firsts[n]));
+    seen[n] = Transfer(s, lens, m, edge, firsts[n]).seen_at(lens, times[n]);
+  }
+  FOR_TILE(n, count) terms[n] = Terms(a, edge, firsts[n], seen[n]), cost += terms[n].cost;
+  FOR_TILE(n, count) roots[n] = Root(terms[n]);
+  FOR_TILE(n, count) {
+    const Transfer t(s, lens, m, edge, firsts[n]);
+    const Root& r = roots[n];
+    by_disparity[n][0] = chain<COLUMNS>(s, lens, m, t, seen[n], firsts[n], times[n], r.uu, r.vu, rows[n][0]);
+    by_disparity[n][1] = chain<COLUMNS>(s, lens, m, t, seen[n], firsts[n], times[n], splat(0), r.vv, rows[n][1]);
+    rows[n][0][COLUMNS] = r.residual[0], rows[n][1][COLUMNS] = r.residual[1];
+  }
+  if (a.free_disparity) FOR_TILE(n, count) couple<COLUMNS>(a, m, edge, keyframe, firsts[n], rows[n], by_disparity[n]);
+  UNROLL for (int top = 0; top < COLUMNS; top += 2) {  // the sums of two rows fit in registers
+    FOR_TILE(n, count) {
+      UNROLL for (int k = 0; k < 4; ++k) {
+        const int r = top + k % 2;
+        const Real* row = rows[n][k / 2];
+        UNROLL for (int c = 0; c <= COLUMNS; ++c) {
+          if (r < COLUMNS && c >= r) sums[r][c] += row[r] * row[c];
+        }
+      }
+    }
+  }
+}
+
 // One item is a run of cells of one keyframe, through all of its edges.
-template <bool CAMERA, bool DISPARITY>
-DEVICE void linearise(const Linearise& a, int64_t item) {
-  constexpr int COLUMNS = CAMERA ? 12 : 6;
+template <int COLUMNS>
+DEVICE void linearise(const Linearise& arguments, int64_t item) {
+  const Linearise a = arguments;  // no store can change a copy, so it is not read again after each
   const Scene& s = a.scene;
   const Lens lens(s);
   const int64_t cells = s.height * s.width, keyframe = item / a.chunks, chunk = item % a.chunks;
   const int64_t begin = chunk * a.chunk_cells, end = begin + a.chunk_cells < cells ? begin + a.chunk_cells : cells;
-  float *source_slot = nullptr, *camera_slot = nullptr, *curvature = nullptr, *slope = nullptr;
-  if constexpr (DISPARITY) {
-    source_slot = a.coupling + (s.edges + keyframe) * 6 * cells, camera_slot = source_slot + a.keyframes * 6 * cells;
-    curvature = a.diagonal + keyframe * cells, slope = curvature + a.keyframes * cells;
-    for (int64_t first = begin; first < end; first += LANES) {
-      store(curvature + first, splat(0), cells - first), store(slope + first, splat(0), cells - first);
-      UNROLL for (int k = 0; k < 6; ++k) {
-        store(source_slot + k * cells + first, splat(0), cells - first);
-        store(camera_slot + k * cells + first, splat(0), cells - first);
-      }
-    }
+  for (int64_t half = 0; half < 2 * a.free_disparity; ++half) {
+    clear(a.coupling + (s.edges + half * a.keyframes + keyframe) * 6 * cells, 6, cells, begin, end);
+    clear(a.diagonal + (half * a.keyframes + keyframe) * cells, 1, cells, begin, end);
   }
 
   for (int64_t position = a.starts[keyframe]; position < a.starts[keyframe + 1]; ++position) {
     const int64_t edge = a.order[position];
     const Motion m(s, edge);
-    Real sums[LOCAL_SUMS] = {};
-    for (int64_t first = begin; first < end; first += LANES) {
-      const int64_t left = cells - first;
-      const Real mx = load(a.matches + 2 * edge * cells + first, left);
-      const Real my = load(a.matches + (2 * edge + 1) * cells + first, left), time = lens.exposed(mx, my);
-      const Transfer t(s, lens, m, edge, first);
-      const Projection p = t.seen_at(lens, time);
-      const Terms terms(a, edge, first, p, p.u - mx, p.v - my);
-
-      const Real bend = 2 * p.slope, ux = lens.fx * p.inverse_z, vy = lens.fy * p.inverse_z;
-      const Real dxx = p.factor + bend * p.x * p.x, dxy = bend * p.x * p.y, dyy = p.factor + bend * p.y * p.y;
-      Real ju[13] = {}, jv[13] = {};
-      if constexpr (CAMERA) {
-        ju[6] = p.u - lens.cx, ju[7] = splat(1), ju[9] = lens.fx * p.x * p.r2, ju[10] = ju[9] * p.r2;
-        jv[6] = p.v - lens.cy, jv[8] = splat(1), jv[9] = lens.fy * p.y * p.r2, jv[10] = jv[9] * p.r2;
-      }
-      chain<CAMERA>(s, lens, m, t, first, time, Vec{dxx, dxy, -(dxx * p.x + dxy * p.y)} * ux, ju);
-      chain<CAMERA>(s, lens, m, t, first, time, Vec{dxy, dyy, -(dxy * p.x + dyy * p.y)} * vy, jv);
-
-      Real coupled[COLUMNS];
-      UNROLL for (int r = 0; r < COLUMNS; ++r) {
-        const Real wu = terms.xx * ju[r] + terms.xy * jv[r], wv = terms.xy * ju[r] + terms.yy * jv[r];
-        UNROLL for (int c = r; c < COLUMNS; ++c) sums[triangle(r, c)] += wu * ju[c] + wv * jv[c];
-        sums[triangle(r, 12)] += terms.gx * ju[r] + terms.gy * jv[r];
-        coupled[r] = wu * ju[12] + wv * jv[12];
-      }
-      sums[LOCAL_SUMS - 1] += terms.cost;
-
-      if constexpr (DISPARITY) {
-        const Real du = ju[12], dv = jv[12];
-        accumulate(curvature + first, du * (terms.xx * du + 2 * terms.xy * dv) + terms.yy * dv * dv, left);
-        accumulate(slope + first, terms.gx * du + terms.gy * dv, left);
-        const Vec shift = {coupled[0], coupled[1], coupled[2]}, turn = {coupled[3], coupled[4], coupled[5]};
-        const Vec back_shift = m.unrotate(shift), back_turn = m.unrotate(turn - cross(vec(m.t), shift));
-        const Real back[6] = {back_shift.x, back_shift.y, back_shift.z, back_turn.x, back_turn.y, back_turn.z};
-        UNROLL for (int k = 0; k < 6; ++k) {
-          store(a.coupling + (edge * 6 + k) * cells + first, coupled[k], left);
-          accumulate(source_slot + k * cells + first, -back[k], left);
-          if constexpr (CAMERA) accumulate(camera_slot + k * cells + first, coupled[6 + k], left);
+    const float* information = a.information + 3 * edge * cells;
+    Real sums[COLUMNS][COLUMNS + 1], cost = splat(0);
+    UNROLL for (int r = 0; r < COLUMNS; ++r) {
+      UNROLL for (int c = r; c <= COLUMNS; ++c) sums[r][c] = splat(0);
+    }
+    for (int64_t start = begin; start < end; start += TILE * LANES) {
+      int64_t firsts[TILE];
+      int count = 0;
+      for (int64_t first = start; first < start + TILE * LANES && first < end; first += LANES) {
+        const int64_t left = cells - first;
+        if (any((load(information + first, left) != 0) | (load(information + 2 * cells + first, left) != 0))) {
+          firsts[count++ % TILE] = first;
+        } else if (a.free_disparity) {
+          clear(a.coupling + edge * 6 * cells, 6, cells, first, first + 1);
         }
       }
+      add_tile<COLUMNS>(a, lens, m, edge, keyframe, firsts, count, sums, cost);
     }
     float* partial = a.partial + (edge * a.chunks + chunk) * LOCAL_SUMS;
     UNROLL for (int r = 0; r < LOCAL; ++r) {
       UNROLL for (int c = r; c < LOCAL; ++c) {
-        const bool used = (r < COLUMNS || r == 12) && (c < COLUMNS || c == 12);
-        const float total = used ? sum(sums[triangle(r, c)]) : 0;
+        float total = r == 12 ? sum(cost) : 0;
+        if (r < COLUMNS && (c < COLUMNS || c == 12)) total = sum(sums[r % COLUMNS][c < COLUMNS ? c : COLUMNS]);
         if (first_lane()) partial[triangle(r, c)] = total;
       }
     }
@@ -174,10 +240,10 @@ DEVICE void linearise(const Linearise& a, int64_t item) {
 DEVICE void lift(const Linearise& a, int64_t edge) {
   SCRATCH(double, local, LOCAL_SUMS);
   SCRATCH(double, from_source, 36);
-  FOR_SHARED(k, LOCAL_SUMS) {
-    double total = 0;
-    for (int64_t chunk = 0; chunk < a.chunks; ++chunk) total += a.partial[(edge * a.chunks + chunk) * LOCAL_SUMS + k];
-    local[k] = total;
+  SCRATCH(double, block, LIFTED * LIFTED);
+  FOR_SHARED(k, LOCAL_SUMS) local[k] = 0;
+  for (int64_t chunk = 0; chunk < a.chunks; ++chunk) {
+    FOR_SHARED(k, LOCAL_SUMS) local[k] += a.partial[(edge * a.chunks + chunk) * LOCAL_SUMS + k];
   }
   const Motion m(a.scene, edge);
   FOR_SHARED(k, 9) {
@@ -187,50 +253,24 @@ DEVICE void lift(const Linearise& a, int64_t edge) {
     from_source[6 * (r + 3) + c] = 0;
   }
   synchronise();
-  FOR_SHARED(k, LIFTED * LIFTED) {
-    const int r = k / LIFTED, c = k % LIFTED;
-    double total = 0;
-    for (int i = r < 6 ? 0 : r - 6; i < (r < 6 ? 6 : r - 5); ++i) {
-      for (int j = c < 6 ? 0 : c - 6; j < (c < 6 ? 6 : c - 5); ++j) {
-        const double factor = (r < 6 ? from_source[6 * i + r] : 1) * (c < 6 ? from_source[6 * j + c] : 1);
-        total += factor * local[i < j ? triangle(i, j) : triangle(j, i)];
+  FOR_SHARED(r, LOCAL) {
+    for (int c = r; c < LOCAL; ++c) {
+      block[(6 + r) * LIFTED + 6 + c] = block[(6 + c) * LIFTED + 6 + r] = local[triangle(r, c)];
+    }
+  }
+  // The source's rows come from the target's: first against the others, and then against the source itself.
+  for (int stage = 0; stage < 2; ++stage) {
+    synchronise();
+    FOR_SHARED(k, stage ? 6 : LOCAL) {
+      const int c = stage ? k : 6 + k;
+      UNROLL for (int r = 0; r < 6; ++r) {
+        double total = 0;
+        UNROLL for (int i = 0; i < 6; ++i) total += from_source[6 * i + r] * block[(6 + i) * LIFTED + c];
+        block[r * LIFTED + c] = total;
+        if (!stage) block[c * LIFTED + r] = total;
       }
     }
-    a.blocks[edge * LIFTED * LIFTED + k] = total;
   }
-}
-
-struct Eliminate {
-  const float* coupling;    // (slots, 6, cells)
-  const float* variance;    // (keyframes, cells): the inverse of the damped curvature
-  const float* slope;       // (keyframes, cells)
-  const int64_t* left;      // (pairs) slot
-  const int64_t* right;     // (pairs) slot of the same keyframe
-  const int64_t* keyframe;  // (pairs)
-  double* out;              // (pairs, 6, 7): left · variance · [right, slope]ᵀ
-  int64_t pairs, cells;
-};
-
-// One item is three rows of a pair's block, whose sums then fit in registers.
-DEVICE void eliminate(const Eliminate& a, int64_t item) {
-  const int64_t pair = item / 2, top = item % 2 * 3, cells = a.cells;
-  const float *rows = a.coupling + (a.left[pair] * 6 + top) * cells, *columns = a.coupling + a.right[pair] * 6 * cells;
-  const float *variance = a.variance + a.keyframe[pair] * cells, *slope = a.slope + a.keyframe[pair] * cells;
-  Real sums[3][7] = {};
-  for (int64_t first = 0; first < cells; first += LANES) {
-    const int64_t left = cells - first;
-    const Real q = load(variance + first, left);
-    Real scaled[3];
-    UNROLL for (int r = 0; r < 3; ++r) scaled[r] = q * load(rows + r * cells + first, left);
-    UNROLL for (int c = 0; c < 7; ++c) {
-      const Real column = load((c < 6 ? columns + c * cells : slope) + first, left);
-      UNROLL for (int r = 0; r < 3; ++r) sums[r][c] += scaled[r] * column;
-    }
-  }
-  UNROLL for (int r = 0; r < 3; ++r) {
-    UNROLL for (int c = 0; c < 7; ++c) {
-      const float total = sum(sums[r][c]);
-      if (first_lane()) a.out[(pair * 6 + top + r) * 7 + c] = total;
-    }
-  }
+  synchronise();
+  FOR_SHARED(k, LIFTED * LIFTED) a.blocks[edge * LIFTED * LIFTED + k] = block[k];
 }

@@ -70,7 +70,7 @@ struct Cosine {
     }
     Real product = splat(0), squared = splat(1e-6f), d[4];
     UNROLL for (int k = 0; k < 4; ++k) product += blend[k] * dots[k], squared += blend[k] * gram_blend[k];
-    const Real scale = exponential(-0.5f * logarithm(at_least(squared, splat(1e-6f))));
+    const Real scale = 1 / square_root(at_least(squared, splat(1e-6f)));
     value = product * scale;
     UNROLL for (int k = 0; k < 4; ++k) d[k] = scale * (dots[k] - value * scale * gram_blend[k]);
     dx = only(x == fx, (1 - fy) * (d[1] - d[0]) + fy * (d[3] - d[2]));

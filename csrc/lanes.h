@@ -24,4 +24,5 @@ DEVICE Real at_most(Real x, Real high) { return x < high ? x : high; }
 // NaN becomes `low`, so a clamped value is always safe as an index.
 DEVICE Real clamp(Real x, float low, float high) { return at_most(at_least(x, splat(low)), splat(high)); }
 DEVICE float bound(float x, float low, float high) { return x > low ? (x < high ? x : high) : low; }
+DEVICE Real magnitude(Real x) { return at_least(x, -x); }
 DEVICE Real only(Mask mask, Real x) { return mask ? x : splat(0); }

@@ -8,6 +8,7 @@
 #define DEVICE static inline __attribute__((always_inline))
 #define MEMBER inline __attribute__((always_inline))
 #define UNROLL _Pragma("GCC unroll 16")
+#define ROLLED _Pragma("GCC unroll 1")
 // An array that all lanes of the group see; `synchronise` between writing and reading it.
 #define SCRATCH(type, name, count) alignas(64) type name[count]
 // A loop over scalars that a GPU deals out to the lanes.
@@ -20,6 +21,9 @@ constexpr int LANES = 8;
 #else
 constexpr int LANES = 4;
 #endif
+
+// A long chain of dependent operations stalls a CPU, so a kernel takes this many vectors through one stage at a time.
+constexpr int TILE = 8;
 
 typedef float Real __attribute__((vector_size(4 * LANES)));
 typedef int32_t Whole __attribute__((vector_size(4 * LANES)));
@@ -44,9 +48,13 @@ DEVICE Real load(const float* from, int64_t count = LANES) {
     memcpy(&x, from, sizeof x);
     return x;
   }
+#if defined(__AVX512F__)
+  return _mm512_maskz_loadu_ps(count > 0 ? (1 << count) - 1 : 0, from);
+#else
   Real tail{};
   for (int lane = 0; lane < count; ++lane) tail[lane] = from[lane];
   return tail;
+#endif
 }
 
 DEVICE void store(float* to, Real x, int64_t count = LANES) {
@@ -54,8 +62,20 @@ DEVICE void store(float* to, Real x, int64_t count = LANES) {
     memcpy(to, &x, sizeof x);
     return;
   }
+#if defined(__AVX512F__)
+  _mm512_mask_storeu_ps(to, count > 0 ? (1 << count) - 1 : 0, x);
+#else
   for (int lane = 0; lane < count; ++lane) to[lane] = x[lane];
+#endif
 }
+
+DEVICE Whole load(const int32_t* from) {
+  Whole x;
+  memcpy(&x, from, sizeof x);
+  return x;
+}
+
+DEVICE void store(int32_t* to, Whole x) { memcpy(to, &x, sizeof x); }
 
 // Pixels `first` onwards, in row-major order, of a patch 16 wide.
 DEVICE Real load_patch(const uint8_t* corner, int stride, int first) {
@@ -69,20 +89,6 @@ DEVICE Real load_patch(const uint8_t* corner, int stride, int first) {
 #endif
 }
 
-// The pixel at each offset and its right neighbour. Four bytes must be readable there.
-DEVICE void gather_pair(const uint8_t* image, Whole offset, Real& left, Real& right) {
-  Whole bytes;
-#if defined(__AVX512F__)
-  bytes = (Whole)_mm512_i32gather_epi32((__m512i)offset, image, 1);
-#elif defined(__AVX2__)
-  bytes = (Whole)_mm256_i32gather_epi32((const int*)image, (__m256i)offset, 1);
-#else
-  UNROLL for (int lane = 0; lane < LANES; ++lane) bytes[lane] = image[offset[lane]] | image[offset[lane] + 1] << 8;
-#endif
-  left = to_real(bytes & 255);
-  right = to_real(bytes >> 8 & 255);
-}
-
 DEVICE float sum(Real x) {
 #if defined(__AVX512F__)
   return _mm512_reduce_add_ps(x);
@@ -91,6 +97,58 @@ DEVICE float sum(Real x) {
   return (half[0] + half[2]) + (half[1] + half[3]);
 #else
   return (x[0] + x[2]) + (x[1] + x[3]);
+#endif
+}
+
+DEVICE unsigned bits(Mask mask) {
+#if defined(__AVX512F__)
+  return _mm512_movepi32_mask((__m512i)mask);
+#elif defined(__AVX2__)
+  return _mm256_movemask_ps((__m256)mask);
+#else
+  return (mask[0] & 1) | (mask[1] & 2) | (mask[2] & 4) | (mask[3] & 8);
+#endif
+}
+
+DEVICE bool any(Mask mask) { return bits(mask); }
+
+// An item may also be a pack of small tasks. Their scalars then lie side by side in a `Real`, and the lanes join
+// forces on each task in turn. On a GPU a pack is one task, and every lane holds the same value.
+constexpr int PACK = LANES;
+DEVICE Whole pack_index() { return lane_index(); }
+DEVICE void store_pack(float* to, Real x, int64_t count) { store(to, x, count); }
+#define FOR_PACK(task, mask) \
+  for (unsigned rest = bits(mask), task; rest && (task = __builtin_ctz(rest), true); rest &= rest - 1)
+
+// A pack's values, to be read and written one by one.
+struct Unpacked {
+  alignas(64) float of[PACK];
+  MEMBER Unpacked(Real x = Real{}) { store(of, x); }
+  MEMBER Real packed() const { return load(of); }
+};
+
+// Each task's entry of a row of `count`. The indices must not fall from one task to the next.
+DEVICE Real pick(const float* row, int count, Whole index) {
+#if defined(__AVX512F__)
+  if (const int first = index[0]; index[LANES - 1] - first < 2 * LANES) {
+    const Real low = load(row + first, count - first), high = load(row + first + LANES, count - first - LANES);
+    return _mm512_permutex2var_ps(low, (__m512i)(index - first), high);
+  }
+  return _mm512_i32gather_ps((__m512i)index, row, 4);
+#else
+  Real x;
+  UNROLL for (int lane = 0; lane < LANES; ++lane) x[lane] = row[index[lane]];
+  return x;
+#endif
+}
+
+DEVICE Real square_root(Real x) {
+#if defined(__AVX512F__)
+  return _mm512_sqrt_ps(x);
+#elif defined(__AVX2__)
+  return _mm256_sqrt_ps(x);
+#else
+  return Real{sqrtf(x[0]), sqrtf(x[1]), sqrtf(x[2]), sqrtf(x[3])};
 #endif
 }
 
@@ -111,10 +169,11 @@ DEVICE Real exponential(Real x) {
 }
 
 // Items never write to the same place, so the result does not depend on the schedule.
+// Up to `few` of them are done sooner than another thread is woken.
 template <class Arguments, void (*kernel)(const Arguments&, int64_t)>
-void launch(const Context& context, const Arguments& arguments, int64_t items) {
+void launch(const Context& context, const Arguments& arguments, int64_t items, int64_t few = 1) {
   const int64_t batch = 1 + items / (32 * context.threads);
-#pragma omp parallel for schedule(dynamic, batch) num_threads(context.threads) if (items > 1)
+#pragma omp parallel for schedule(dynamic, batch) num_threads(context.threads) if (items > few)
   for (int64_t item = 0; item < items; ++item) kernel(arguments, item);
 }
 

@@ -5,10 +5,12 @@
 
 constexpr int LANES = 32;
 constexpr int WARPS = 4;
+constexpr int TILE = 1;
 
 #define DEVICE static __device__ __forceinline__
 #define MEMBER __device__ __forceinline__
 #define UNROLL _Pragma("unroll")
+#define ROLLED _Pragma("unroll 1")
 #define SCRATCH(type, name, count)            \
   __shared__ type name##_block[WARPS][count]; \
   type* name = name##_block[threadIdx.y]
@@ -24,6 +26,8 @@ DEVICE Whole truncate(Real x) { return x; }
 DEVICE bool first_lane() { return threadIdx.x == 0; }
 DEVICE void synchronise() { __syncwarp(); }
 DEVICE Whole lane_index() { return threadIdx.x; }
+DEVICE bool any(Mask mask) { return __any_sync(0xffffffff, mask); }
+DEVICE Real square_root(Real x) { return sqrtf(x); }
 DEVICE Real logarithm(Real x) { return logf(x); }
 DEVICE Real exponential(Real x) { return expf(x); }
 DEVICE Real load(const float* from, int64_t count = LANES) { return lane_index() < count ? from[threadIdx.x] : 0; }
@@ -37,10 +41,23 @@ DEVICE Real load_patch(const uint8_t* corner, int stride, int first) {
   return __ldg(corner + (pixel >> 4) * stride + (pixel & 15));
 }
 
-DEVICE void gather_pair(const uint8_t* image, Whole offset, Real& left, Real& right) {
-  left = __ldg(image + offset);
-  right = __ldg(image + offset + 1);
+DEVICE Whole load(const int32_t* from) { return from[threadIdx.x]; }
+DEVICE void store(int32_t* to, Whole x) { to[threadIdx.x] = x; }
+
+constexpr int PACK = 1;
+DEVICE Whole pack_index() { return 0; }
+DEVICE Real pick(const float* row, int, Whole index) { return row[index]; }
+#define FOR_PACK(task, mask) if (constexpr int task = 0; mask)
+
+DEVICE void store_pack(float* to, Real x, int64_t) {
+  if (first_lane()) *to = x;
 }
+
+struct Unpacked {
+  float of[PACK];
+  MEMBER Unpacked(Real x = 0) { of[0] = x; }
+  MEMBER Real packed() const { return of[0]; }
+};
 
 DEVICE float sum(Real x) {
   UNROLL for (int distance = LANES / 2; distance; distance /= 2) x += __shfl_xor_sync(0xffffffff, x, distance);
@@ -54,7 +71,7 @@ __global__ void __launch_bounds__(LANES * WARPS) one_warp_per_item(const Argumen
 }
 
 template <class Arguments, void (*kernel)(const Arguments&, int64_t)>
-void launch(const Context& context, const Arguments& arguments, int64_t items) {
+void launch(const Context& context, const Arguments& arguments, int64_t items, int64_t = 1) {
   if (!items) return;
   const unsigned blocks = (items + WARPS - 1) / WARPS;
   one_warp_per_item<Arguments, kernel>

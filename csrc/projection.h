@@ -21,6 +21,7 @@ struct Scene {
   const int64_t* target;     // (edges)
   float* rays;               // (RAY_PLANES, cells) workspace
   int64_t height, width, edges;
+  int64_t stride;  // the grids hold only the cells at its multiples
 };
 
 struct Vec {
@@ -47,7 +48,7 @@ struct Lens {
         k1(s.intrinsics[4]),
         k2(s.intrinsics[5]),
         readout(s.intrinsics[6]),
-        lines(s.height > s.width ? s.width : s.height),
+        lines(s.stride * (s.height > s.width ? s.width : s.height)),
         portrait(s.height > s.width) {}
   MEMBER Real factor(Real r2) const { return 1 + r2 * (k1 + k2 * r2); }
   MEMBER Real slope(Real r2) const { return k1 + 2 * k2 * r2; }
@@ -89,6 +90,7 @@ DEVICE Vec sweep(const float* velocity, const Vec& X, Real disparity) {
 struct Projection {
   Real x, y, r2, inverse_z, factor, slope, u, v;
   Mask valid;  // in front of the camera, and not where the lens polynomial folds back
+  Projection() = default;
   MEMBER Projection(const Lens& lens, const Vec& X) {
     inverse_z = 1 / at_least(X.z, splat(MIN_DEPTH_RATIO));
     x = X.x * inverse_z, y = X.y * inverse_z;
@@ -101,17 +103,22 @@ struct Projection {
   }
 };
 
+// Without `DERIVATIVES`, only the first three planes are written.
+template <bool DERIVATIVES>
 DEVICE void cast_rays(const Scene& s, int64_t item) {
   const Lens lens(s);
   const int64_t cells = s.height * s.width, first = item * LANES;
   const Real index = to_real(lane_index() + int(first));
-  const Real row = to_real(truncate((index + 0.5f) / float(s.width))), column = index - row * float(s.width);
+  const Real line = to_real(truncate((index + 0.5f) / float(s.width)));
+  const Real row = line * float(s.stride), column = (index - line * float(s.width)) * float(s.stride);
   const Real xd = (column - lens.cx) / lens.fx, yd = (row - lens.cy) / lens.fy, distorted = xd * xd + yd * yd;
   Real gain = splat(1), steepness = splat(1);
   for (int step = 0; step < UNDISTORT_STEPS; ++step) {
     const Real r2 = gain * gain * distorted;
     steepness = at_least(lens.factor(r2) + 2 * r2 * lens.slope(r2), splat(MIN_RADIAL_SLOPE));
-    gain = clamp(gain - (gain * lens.factor(r2) - 1) / steepness, 1 / MAX_GAIN, MAX_GAIN);
+    const Real change = (gain * lens.factor(r2) - 1) / steepness;
+    gain = clamp(gain - change, 1 / MAX_GAIN, MAX_GAIN);
+    if (!any(change * change > 1e-10f)) break;
   }
   const Real x = gain * xd, y = gain * yd, r2 = x * x + y * y;
   // The inverse of the distortion's Jacobian is gain · (I - bend · x xᵀ), and 1 / steepness along x.
@@ -129,7 +136,9 @@ DEVICE void cast_rays(const Scene& s, int64_t item) {
                                    along * r2 * y,
                                    along * r2 * r2 * x,
                                    along * r2 * r2 * y};
-  UNROLL for (int p = 0; p < RAY_PLANES; ++p) store(s.rays + p * cells + first, planes[p], cells - first);
+  UNROLL for (int p = 0; p < (DERIVATIVES ? RAY_PLANES : 3); ++p) {
+    store(s.rays + p * cells + first, planes[p], cells - first);
+  }
 }
 
 // One vector of source cells, carried into the frame of the target's middle row.
@@ -163,14 +172,22 @@ DEVICE void reproject(const Reproject& a, int64_t item) {
   const int64_t cells = s.height * s.width, edge = item % s.edges, begin = item / s.edges * REPROJECT_CELLS;
   const Lens lens(s);
   const Motion motion(s, edge);
-  for (int64_t first = begin; first < cells && first < begin + REPROJECT_CELLS; first += LANES) {
-    const Transfer transfer(s, lens, motion, edge, first);
-    Projection p = transfer.seen_at(lens, splat(0));
+  const int64_t end = begin + REPROJECT_CELLS < cells ? begin + REPROJECT_CELLS : cells;
+  for (int64_t start = begin; start < end; start += TILE * LANES) {
+    Real times[TILE] = {};
     // The row decides the time and the time the row; two rounds settle it.
-    UNROLL for (int round = 0; round < 2; ++round) p = transfer.seen_at(lens, lens.exposed(p.u, p.v));
-    float* out = a.out + 3 * edge * cells + first;
-    store(out, p.valid ? p.u : splat(NOWHERE), cells - first);
-    store(out + cells, p.valid ? p.v : splat(NOWHERE), cells - first);
-    store(out + 2 * cells, transfer.disparity * p.inverse_z, cells - first);
+    for (int round = lens.readout == 0 ? 2 : 0; round < 3; ++round) {
+      for (int n = 0; n < TILE && start + n * LANES < end; ++n) {
+        const int64_t first = start + n * LANES;
+        const Transfer transfer(s, lens, motion, edge, first);
+        const Projection p = transfer.seen_at(lens, times[n]);
+        times[n] = lens.exposed(p.u, p.v);
+        if (round < 2) continue;
+        float* out = a.out + 3 * edge * cells + first;
+        store(out, p.valid ? p.u : splat(NOWHERE), cells - first);
+        store(out + cells, p.valid ? p.v : splat(NOWHERE), cells - first);
+        store(out + 2 * cells, transfer.disparity * p.inverse_z, cells - first);
+      }
+    }
   }
 }

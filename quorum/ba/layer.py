@@ -71,15 +71,16 @@ def _carried(start: State, end: State) -> State:
     change = [now - now.detach() for now in (start.poses, start.disparity, start.intrinsics)]
     zoom = torch.cat([end.intrinsics[:2] / start.intrinsics[:2].detach(), end.intrinsics.new_ones(5)])
     poses = end.poses + end.poses @ inverse(start.poses.detach()) @ change[0]
-    return State(poses, end.disparity + change[1], end.intrinsics + zoom * change[2], start.velocities)
+    return replace(
+        start, poses=poses, disparity=end.disparity + change[1], intrinsics=end.intrinsics + zoom * change[2]
+    )
 
 
 def _attached(state: State, sources: Sequence[Tensor]) -> State:
     """Return `state` as a function of `sources` whose gradient is zero."""
     zero = deferred(state.poses.new_zeros(()), sources, lambda _: [torch.zeros_like(x) for x in sources])
-    return State(
-        state.poses + zero, state.disparity + zero.to(state.disparity), state.intrinsics + zero, state.velocities
-    )
+    disparity = state.disparity + zero.to(state.disparity)
+    return replace(state, poses=state.poses + zero, disparity=disparity, intrinsics=state.intrinsics + zero)
 
 
 class BundleAdjustment(nn.Module):

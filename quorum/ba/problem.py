@@ -15,13 +15,14 @@ MIN_DISPARITY = 1e-3
 class State:
     """The unknowns. The first `len(disparity)` frames are keyframes, and only they can be an edge's source.
 
-    The reduced system is solved on the device of `poses`; per-cell work runs on that of `disparity`.
+    The kernels run on the device of `disparity`. The other tensors may be there or on the CPU, and stay where they are.
     """
 
     poses: Tensor  # (frames, 4, 4) float64 T_camera_world, at the middle row
     disparity: Tensor  # (keyframes, h, w)
     intrinsics: Tensor  # float64 `fx fy cx cy k1 k2 readout`
     velocities: Tensor | None = None  # (frames, 6) twist per second in each camera's frame; given, not solved
+    stride: int = 1  # every grid holds the cells [::stride, ::stride]; positions and intrinsics stay in whole cells
 
     def moved(self, step: Tensor, disparity_step: Tensor | None) -> "State":
         """Apply a step (frames + 1, 6): a twist per pose, then `log focal, cx, cy, k1, k2, readout`."""
@@ -29,7 +30,7 @@ class State:
         disparity = self.disparity
         if disparity_step is not None:
             disparity = (disparity + disparity_step.view_as(disparity)).clamp(min=MIN_DISPARITY)
-        return State(from_twist(step[:-1]) @ self.poses, disparity, intrinsics, self.velocities)
+        return State(from_twist(step[:-1]) @ self.poses, disparity, intrinsics, self.velocities, self.stride)
 
     def rescaled(self, factor: float) -> "State":
         """Return the same scene, `factor` times as large."""
@@ -38,7 +39,7 @@ class State:
         velocities = (
             None if self.velocities is None else self.velocities * self.velocities.new_tensor([factor] * 3 + [1] * 3)
         )
-        return State(poses, self.disparity / factor, self.intrinsics, velocities)
+        return State(poses, self.disparity / factor, self.intrinsics, velocities, self.stride)
 
 
 class DisparityPrior(NamedTuple):
@@ -117,5 +118,5 @@ class Backend(Protocol):
     def eliminate(self, coupling: Tensor, variance: Tensor, slope: Tensor, pairs: tuple[Tensor, ...]) -> Tensor:
         """Return coupling[left] · variance · [coupling[right], slope]ᵀ, (pairs, 6, 7) float64.
 
-        `pairs` holds the indices left, right and keyframe.
+        `pairs` holds the indices left, right and keyframe. The last column counts only where left and right are equal.
         """

@@ -46,7 +46,7 @@ class Reprojection:
         intrinsics = self.intrinsics = state.intrinsics.to(like)
         self.T_target_source = state.poses[target] @ inverse(state.poses[source])
         self.R, self.t = self.T_target_source[:, :3].to(like).split([3, 1], 2)
-        cells = pixel_grid(height, width).flatten(0, 1).to(like)
+        cells = state.stride * pixel_grid(height, width).flatten(0, 1).to(like)
         rays = self.rays = unproject(cells, intrinsics).T.contiguous()
         self.disparity = like.flatten(1).index_select(0, source.to(like.device))[:, None]
 
@@ -58,7 +58,7 @@ class Reprojection:
             )
             axis = 0 if height > width else 1  # sensors sweep their shorter side
             self.source_time, self.target_time = (
-                ((at + 0.5) / min(height, width) - 0.5).clamp(-0.5, 0.5)
+                ((at + 0.5) / (state.stride * min(height, width)) - 0.5).clamp(-0.5, 0.5)
                 for at in (cells[:, axis], matches.flatten(2)[:, axis, None])
             )
             self.source_sweep = self.w_source @ rays.expand(len(source), -1, -1) + self.v_source * self.disparity

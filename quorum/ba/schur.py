@@ -1,4 +1,4 @@
-"""One damped Gauss-Newton step, with the disparities eliminated."""
+"""One damped Gauss-Newton step, with the disparities eliminated: the specification of `Descent`, and trainable."""
 
 from collections.abc import Callable
 
@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from quorum.ba import sparsity
 from quorum.ba.linear import IndexSum, SymmetricSystem, block_places
 from quorum.ba.problem import Backend, Linearisation, Problem, State
 from quorum.native import indices
@@ -22,10 +23,8 @@ class Schur:
 
     def __init__(self, problem: Problem, state: State, backend: Backend, *, differentiable: bool = False) -> None:
         self.problem, self.backend = problem, backend
-        frames, device = len(state.poses), state.poses.device
-        # The camera is one more node of six parameters, after the poses.
-        free = np.empty((frames + 1, 6), bool)
-        free[:-1], free[-1] = problem.free_poses.numpy().reshape(frames, -1), problem.free_camera
+        device = state.poses.device
+        free = sparsity.free_nodes(problem, len(state.poses))
         n = self.unknowns = int(free.sum())
         place = np.full(free.shape, n + 1)
         place[free] = np.arange(n)
@@ -47,25 +46,28 @@ class Schur:
 
     def _pair_couplings(self, state: State, movable: np.ndarray) -> tuple[Tensor, Tensor]:
         """List the pairs of couplings that share a keyframe's disparities, and return their places."""
-        keyframes, cell_device, device = np.arange(len(state.disparity)), state.disparity.device, self.place.device
-        owner = np.concatenate([self.problem.source.numpy(), keyframes, keyframes])
-        node = np.concatenate([self.problem.target.numpy(), keyframes, np.full_like(keyframes, len(state.poses))])
-        slots = np.flatnonzero(movable[node])
-        slots = slots[np.argsort(owner[slots], kind="stable")]
-        position = np.arange(len(slots))
-        partners = np.searchsorted(owner[slots], owner[slots], side="right") - position
-        first = np.repeat(position, partners)
-        left = slots[first]
-        right = slots[first + np.arange(len(first)) - (np.cumsum(partners) - partners)[first]]
-
+        keyframes, cell_device, device = len(state.disparity), state.disparity.device, self.place.device
+        owner, node, _, left, right = sparsity.couplings(
+            self.problem.source.numpy(), self.problem.target.numpy(), keyframes, movable
+        )
         self.pairs = tuple(indices(values, cell_device) for values in (left, right, owner[left]))
         self.node, self.owner = torch.from_numpy(node).to(device), torch.from_numpy(owner).to(cell_device)
-        self.by_keyframe = IndexSum(self.owner, len(keyframes))
+        self.by_keyframe = IndexSum(self.owner, keyframes)
         # The system adds its transpose, so a coupling with itself counts half; only that pair brings a gradient.
         same = torch.from_numpy(left == right).to(device)[:, None]
         self.pair_factor = torch.cat([(0.5 * same - 1).expand(-1, 6), -1.0 * same], 1)[:, None].double()
         rows, columns = (self.place[torch.from_numpy(node[side]).to(device)] for side in (left, right))
         return block_places(rows, torch.cat([columns, torch.full_like(columns[:, :1], self.unknowns)], 1))
+
+    def evaluate(self, state: State) -> tuple[Linearisation, float]:
+        """Return the normal equations and the energy at `state`."""
+        linear = self.backend.linearise(state)
+        return linear, self.cost(state, linear)
+
+    def propose(self, state: State, linear: Linearisation, damping: float) -> State | None:
+        """Return the state that the damped normal equations ask for, or None if they cannot be solved."""
+        step, disparity_step = self.step(state, linear, damping)
+        return state.moved(step, disparity_step) if step.isfinite().all() else None
 
     @torch.no_grad()
     def cost(self, state: State, linear: Linearisation) -> float:

@@ -5,9 +5,9 @@ from typing import Literal
 
 import torch
 
+from quorum.ba.descent import Descent
 from quorum.ba.formulation import Formulation
-from quorum.ba.kernels import Kernels
-from quorum.ba.problem import Backend, Linearisation, Problem, State
+from quorum.ba.problem import Linearisation, Problem, State
 from quorum.ba.schur import Schur
 
 MIN_DAMPING, MAX_DAMPING = 1e-7, 1e3
@@ -43,23 +43,23 @@ def solve(
     """
     if differentiable is None:
         differentiable = torch.is_grad_enabled() and _wants_gradients(*vars(problem).values(), *vars(state).values())
-    backend: Backend = Formulation(problem) if differentiable else Kernels(problem, state)
-    return minimise(
-        Schur(problem, state, backend, differentiable=differentiable), state, iterations, tolerance, damping
-    )
+    if differentiable:
+        schur = Schur(problem, state, Formulation(problem), differentiable=True)
+        return minimise(schur, state, iterations, tolerance, damping)
+    descent = Descent(problem, state)
+    solution = minimise(descent, descent.start, iterations, tolerance, damping)
+    poses, intrinsics = solution.state.poses.to(state.poses.device), solution.state.intrinsics.to(state.poses.device)
+    solved = State(poses, solution.state.disparity, intrinsics, state.velocities, state.stride)
+    return Solution(solved, solution.costs, solution.reason, solution.linearisation)
 
 
-def minimise(schur: Schur, state: State, iterations: int, tolerance: float, damping: float) -> Solution:
+def minimise(system: Schur | Descent, state: State, iterations: int, tolerance: float, damping: float) -> Solution:
     """Run the loop of `solve` on a system that is already set up."""
-    backend = schur.backend
-    linear = backend.linearise(state)
-    costs = [schur.cost(state, linear)]
+    linear, cost = system.evaluate(state)
+    costs = [cost]
     for _ in range(iterations):
-        step, disparity_step = schur.step(state, linear, damping)
-        if step.isfinite().all():
-            trial = state.moved(step, disparity_step)
-            linear = backend.linearise(trial)
-            cost = schur.cost(trial, linear)
+        if (trial := system.propose(state, linear, damping)) is not None:
+            linear, cost = system.evaluate(trial)
             gain = costs[-1] - cost
             if gain > 0:
                 state, damping = trial, max(damping / 5, MIN_DAMPING)
@@ -68,7 +68,7 @@ def minimise(schur: Schur, state: State, iterations: int, tolerance: float, damp
                 return Solution(state, costs, "converged", linear)
             if gain > 0:
                 continue
-            linear = backend.linearise(state)  # cheaper than keeping two sets of couplings
+            linear, _ = system.evaluate(state)  # cheaper than keeping two sets of couplings
         damping = max(damping * 30, 1e-3)
         if damping > MAX_DAMPING:
             return Solution(state, costs, "stalled", linear)

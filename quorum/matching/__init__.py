@@ -3,7 +3,7 @@
 from quorum.matching.droid import DroidMatcher
 from quorum.matching.droid_network import DroidNetwork
 from quorum.matching.patches import PatchMatcher
-from quorum.matching.protocol import CELL, Adviser, DepthAdvice, Matcher, Matches, Reach
+from quorum.matching.protocol import CELL, Adviser, DepthAdvice, Matcher, Matches, Reach, SparseMatcher
 
 __all__ = [
     "CELL",
@@ -15,4 +15,5 @@ __all__ = [
     "Matches",
     "PatchMatcher",
     "Reach",
+    "SparseMatcher",
 ]

@@ -12,7 +12,7 @@ from torch import Tensor
 from quorum.native import indices
 from quorum.native.kernels import CELL
 
-__all__ = ["CELL", "Adviser", "DepthAdvice", "Matcher", "Matches", "Reach", "distinct"]
+__all__ = ["CELL", "Adviser", "DepthAdvice", "Matcher", "Matches", "Reach", "SparseMatcher", "distinct"]
 
 
 class Reach(Enum):
@@ -56,6 +56,21 @@ class Matcher(Protocol):
         hint: Tensor | None = None,
     ) -> Matches:
         """Match each pair of features, from `guess` (edges, 2, h, w) and also from `guess + hint`."""
+
+
+@runtime_checkable
+class SparseMatcher(Protocol):
+    """A matcher that saves time by leaving cells out. Tracking uses this where a matcher has it."""
+
+    def match_sparse(
+        self,
+        sources: Sequence[Tensor],
+        targets: Sequence[Tensor],
+        guess: Tensor,
+        reach: Reach,
+        hint: Tensor | None = None,
+    ) -> Matches:
+        """Like `match`, but `guess`, `hint` and the result hold only the cells [::2, ::2]. Units stay whole cells."""
 
 
 class DepthAdvice(Protocol):

@@ -74,7 +74,8 @@ def test_a_term_on_the_kernels_has_the_gradient_of_float64(scene, mode, depth):
 def test_unrolling_on_the_kernels_gives_the_result_of_solve_and_the_gradient_of_plain_autograd(scene, device):
     problem, _, start = scene(dtype=torch.float32, device=device)
     layer = ba.BundleAdjustment("unrolled", 3)
-    assert torch.equal(layer(problem, start).state.poses, ba.solve(problem, start, 3).state.poses)
+    solved = ba.solve(problem, start, 3).state
+    torch.testing.assert_close(layer(problem, start).state.poses, solved.poses, atol=1e-5, rtol=0)
     expected = gradient(lambda *given: ba.solve(*given, 3), *scene()[::2])
     assert error(gradient(layer, problem, start), expected) < 0.01
 

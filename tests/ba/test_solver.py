@@ -71,7 +71,7 @@ def test_a_step_that_raises_the_cost_is_rejected_and_damped(scene, monkeypatch):
         return [part * (-1 if len(dampings) == 1 else 1) for part in honest(self, state, linearisation, damping)]
 
     monkeypatch.setattr(Schur, "step", uphill_at_first)
-    solution = solve(problem, start, 3, tolerance=0)
+    solution = solve(problem, start, 3, tolerance=0, differentiable=True)
     assert len(solution.costs) == 3
     assert (np.diff(solution.costs) < 0).all()
     assert dampings[1] > 10 * dampings[0]
