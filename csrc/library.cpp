@@ -91,3 +91,5 @@ EXPORT quorum_correlate(const Context* context, const Correlate* a) {
   launch<Correlate, correlate>(*context, *a, a->edges * a->height * a->width);
   return last_error();
 }
+
+#include "network.h"

@@ -26,6 +26,7 @@ class Array:
     dtype: torch.dtype | str
     shape: str
     below: str = ""  # for indices: the exclusive upper limit
+    written: bool = False
 
 
 class Scattered:
