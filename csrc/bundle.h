@@ -138,24 +138,38 @@ DEVICE void couple(const Linearise& a, const Motion& m, int64_t edge, int64_t ke
   const Real du = by_disparity[0], dv = by_disparity[1];
   Real coupled[COLUMNS + 1];
   UNROLL for (int k = 0; k <= COLUMNS; ++k) coupled[k] = du * rows[0][k] + dv * rows[1][k];
-  accumulate(a.diagonal + keyframe * cells + first, du * du + dv * dv, left);
-  accumulate(a.diagonal + (a.keyframes + keyframe) * cells + first, coupled[COLUMNS], left);
   const Vec shift = {coupled[0], coupled[1], coupled[2]}, turn = {coupled[3], coupled[4], coupled[5]};
   const Vec back_shift = m.unrotate(shift), back_turn = m.unrotate(turn - cross(vec(m.t), shift));
   const Real back[6] = {back_shift.x, back_shift.y, back_shift.z, back_turn.x, back_turn.y, back_turn.z};
-  float* source = a.coupling + (a.scene.edges + keyframe) * 6 * cells + first;
+  float *source = a.coupling + (a.scene.edges + keyframe) * 6 * cells + first, *camera = source + a.keyframes * 6 * cells;
+  float *curvature = a.diagonal + keyframe * cells + first, *slope = curvature + a.keyframes * cells;
+  // All loads come first. Planes often lie whole pages apart, and a load then waits for any store before it.
+  Real totals[COLUMNS + 2];
+  UNROLL for (int k = 0; k < 6; ++k) totals[k] = load(source + k * cells, left) - back[k];
+  UNROLL for (int k = 6; k < COLUMNS; ++k) totals[k] = load(camera + (k - 6) * cells, left) + coupled[k];
+  totals[COLUMNS] = load(slope, left) + coupled[COLUMNS], totals[COLUMNS + 1] = load(curvature, left) + du * du + dv * dv;
   UNROLL for (int k = 0; k < 6; ++k) {
-    store(a.coupling + (edge * 6 + k) * cells + first, coupled[k], left);
-    accumulate(source + k * cells, -back[k], left);
+    store(source + k * cells, totals[k], left), store(a.coupling + (edge * 6 + k) * cells + first, coupled[k], left);
   }
-  UNROLL for (int k = 6; k < COLUMNS; ++k) accumulate(source + (a.keyframes * 6 + k - 6) * cells, coupled[k], left);
+  UNROLL for (int k = 6; k < COLUMNS; ++k) store(camera + (k - 6) * cells, totals[k], left);
+  store(slope, totals[COLUMNS], left), store(curvature, totals[COLUMNS + 1], left);
+}
+
+// An edge's planes are too many, and a chunk of each too short, for the processor to foresee.
+DEVICE void announce(const Linearise& a, int64_t edge, int64_t first) {
+  const int64_t cells = a.scene.height * a.scene.width;
+  UNROLL for (int k = 0; k < 2; ++k) prefetch(a.matches + (2 * edge + k) * cells + first);
+  UNROLL for (int k = 0; k < 3; ++k) prefetch(a.information + (3 * edge + k) * cells + first);
+  prefetch(a.weight + (a.weights > 1) * edge * cells + first), prefetch(a.alpha + (a.alphas > 1) * edge * cells + first);
+  if (!a.free_disparity) return;
+  UNROLL for (int k = 0; k < 6; ++k) prefetch(a.coupling + (6 * edge + k) * cells + first);
 }
 
 #define FOR_TILE(n, count) for (int n = 0; n < TILE && n < (count); ++n)
 
 // Adds the `count` vectors of cells that begin at `firsts` to an edge's sums, over [columns, residual].
 template <int COLUMNS>
-DEVICE void add_tile(const Linearise& a, const Lens& lens, const Motion& m, int64_t edge, int64_t keyframe,
+DEVICE void add_tile(const Linearise& a, const Lens& lens, const Motion& m, int64_t edge, int64_t next_edge, int64_t keyframe,
                      const int64_t* firsts, int count, Real (*sums)[COLUMNS + 1], Real& cost) {
   const Scene& s = a.scene;
   const int64_t cells = s.height * s.width;
@@ -173,6 +187,7 @@ DEVICE void add_tile(const Linearise& a, const Lens& lens, const Motion& m, int6
   FOR_TILE(n, count) {
     const Transfer t(s, lens, m, edge, firsts[n]);
     const Root& r = roots[n];
+    announce(a, next_edge, firsts[n]);
     by_disparity[n][0] = chain<COLUMNS>(s, lens, m, t, seen[n], firsts[n], times[n], r.uu, r.vu, rows[n][0]);
     by_disparity[n][1] = chain<COLUMNS>(s, lens, m, t, seen[n], firsts[n], times[n], splat(0), r.vv, rows[n][1]);
     rows[n][0][COLUMNS] = r.residual[0], rows[n][1][COLUMNS] = r.residual[1];
@@ -205,7 +220,7 @@ DEVICE void linearise(const Linearise& arguments, int64_t item) {
   }
 
   for (int64_t position = a.starts[keyframe]; position < a.starts[keyframe + 1]; ++position) {
-    const int64_t edge = a.order[position];
+    const int64_t edge = a.order[position], next_edge = a.order[position + (position + 1 < s.edges)];
     const Motion m(s, edge);
     const float* information = a.information + 3 * edge * cells;
     Real sums[COLUMNS][COLUMNS + 1], cost = splat(0);
@@ -223,7 +238,7 @@ DEVICE void linearise(const Linearise& arguments, int64_t item) {
           clear(a.coupling + edge * 6 * cells, 6, cells, first, first + 1);
         }
       }
-      add_tile<COLUMNS>(a, lens, m, edge, keyframe, firsts, count, sums, cost);
+      add_tile<COLUMNS>(a, lens, m, edge, next_edge, keyframe, firsts, count, sums, cost);
     }
     float* partial = a.partial + (edge * a.chunks + chunk) * LOCAL_SUMS;
     UNROLL for (int r = 0; r < LOCAL; ++r) {

@@ -8,47 +8,86 @@
 // Corner x and y, 4 dot products, 6 Gram entries above the diagonal, and the cosine at the given position.
 constexpr int CORNER_PLANES = 13;
 
+// A token's product with itself, and with its neighbours right, below and right below; then that of the first two.
+constexpr int NEIGHBOURS = 5;
+
 struct Corners {
-  const float* field;      // (frames, rows, columns, channels) unit tokens
-  const int64_t* source;   // (edges)
-  const int64_t* target;   // (edges)
-  const float* positions;  // (edges, 2, cells) in the target's cells
-  float* out;              // (edges, CORNER_PLANES, cells)
-  int64_t height, width, edges, rows, columns, channels;
+  const float* const* field;  // (frames) of (rows, columns, channels) unit tokens
+  const int64_t* source;      // (edges)
+  const int64_t* target;      // (edges)
+  const float* positions;     // (edges, 2, cells) in the target's cells
+  float* gram;                // (frames, rows, columns, NEIGHBOURS) workspace
+  float* out;                 // (edges, CORNER_PLANES, cells)
+  int64_t height, width, edges, frames, rows, columns, channels;
 };
 
-DEVICE void corners(const Corners& a, int64_t item) {
-  const int64_t cells = a.height * a.width, edge = item / cells, cell = item - edge * cells;
-  const float sx = float(a.columns) / a.width, sy = float(a.rows) / a.height;
-  const float x = bound((cell % a.width + 0.5f) * sx - 0.5f, 0, a.columns - 1);
-  const float y = bound((cell / a.width + 0.5f) * sy - 0.5f, 0, a.rows - 1);
-  const int x0 = bound(x, 0, a.columns - 2), y0 = bound(y, 0, a.rows - 2);
-  const int x1 = bound((a.positions[2 * edge * cells + cell] + 0.5f) * sx - 0.5f, 0, a.columns - 2);
-  const int y1 = bound((a.positions[(2 * edge + 1) * cells + cell] + 0.5f) * sy - 0.5f, 0, a.rows - 2);
-  const float* from = a.field + ((a.source[edge] * a.rows + y0) * a.columns + x0) * a.channels;
-  const float* to = a.field + ((a.target[edge] * a.rows + y1) * a.columns + x1) * a.channels;
-  const int64_t offsets[4] = {0, a.channels, a.columns * a.channels, (a.columns + 1) * a.channels};
-  const float fx = x - x0, fy = y - y0, blend[4] = {(1 - fx) * (1 - fy), fx * (1 - fy), (1 - fx) * fy, fx * fy};
-
-  Real norm = splat(0), products[10] = {};
-  for (int64_t c = 0; c < a.channels; c += LANES) {
-    Real s = splat(0), z[4];
-    UNROLL for (int k = 0; k < 4; ++k) {
-      s += blend[k] * load(from + offsets[k] + c, a.channels - c);
-      z[k] = load(to + offsets[k] + c, a.channels - c);
-    }
-    norm += s * s;
-    int next = 4;
-    UNROLL for (int k = 0; k < 4; ++k) {
-      products[k] += s * z[k];
-      UNROLL for (int l = k + 1; l < 4; ++l) products[next++] += z[k] * z[l];
-    }
+// The products among neighbours belong to a frame, and so serve all of its edges.
+DEVICE void neighbours(const Corners& a, int64_t item) {
+  const int64_t frame = item / (a.rows * a.columns);
+  const int token = item - frame * a.rows * a.columns, columns = a.columns, channels = a.channels;
+  const float* own = a.field[frame] + int64_t{token} * channels;
+  const int right = token % columns + 1 < columns ? channels : 0;
+  const int64_t below = token + columns < a.rows * columns ? a.columns * channels : 0;
+  Real products[NEIGHBOURS] = {};
+  for (int c = 0; c < channels; c += LANES) {
+    const Real z[4] = {load(own + c, channels - c), load(own + right + c, channels - c),
+                       load(own + below + c, channels - c), load(own + below + right + c, channels - c)};
+    UNROLL for (int k = 0; k < 4; ++k) products[k] += z[0] * z[k];
+    products[4] += z[1] * z[2];
   }
-  const float scale = 1 / sqrtf(sum(norm) + 1e-12f);
-  float planes[CORNER_PLANES] = {float(x1), float(y1)};
-  UNROLL for (int k = 0; k < 10; ++k) planes[2 + k] = sum(products[k]) * (k < 4 ? scale : 1);
-  if (first_lane()) {
-    UNROLL for (int p = 0; p < CORNER_PLANES - 1; ++p) a.out[(edge * CORNER_PLANES + p) * cells + cell] = planes[p];
+  UNROLL for (int k = 0; k < NEIGHBOURS; ++k) {
+    const float total = sum(products[k]);
+    if (first_lane()) a.gram[item * NEIGHBOURS + k] = total;
+  }
+}
+
+// One item is a pack of cells in one row.
+DEVICE void corners(const Corners& a, int64_t item) {
+  const int width = a.width, columns = a.columns, channels = a.channels, packs = (width + PACK - 1) / PACK;
+  const int64_t cells = a.height * a.width, edge = item / (packs * a.height), tokens = a.rows * a.columns;
+  const int pack = item - edge * packs * a.height, row = pack / packs, first = pack % packs * PACK;
+  const float sx = float(columns) / width, sy = float(a.rows) / a.height;
+  const Real column = at_most(to_real(pack_index() + first), splat(width - 1));
+  const Real x = clamp((column + 0.5f) * sx - 0.5f, 0, columns - 1), x0 = to_real(truncate(clamp(x, 0, columns - 2)));
+  const float y = bound((row + 0.5f) * sy - 0.5f, 0, a.rows - 1), y0 = int(bound(y, 0, a.rows - 2)), fy = y - y0;
+  const float* position = a.positions + 2 * edge * cells + row * width;
+  const Real u = (pick(position, width, truncate(column)) + 0.5f) * sx - 0.5f;
+  const Real v = (pick(position + cells, width, truncate(column)) + 0.5f) * sy - 0.5f;
+  Unpacked planes[CORNER_PLANES - 1] = {to_real(truncate(clamp(u, 0, columns - 2))),
+                                        to_real(truncate(clamp(v, 0, a.rows - 2)))};
+  const Unpacked left = x0, across = x - x0;
+  const int64_t offsets[4] = {0, channels, a.columns * channels, (a.columns + 1) * channels};
+  // Where the six products of a square of tokens are, from its first token's.
+  const int pairs[6] = {1, 2, 3, 4, NEIGHBOURS + 2, columns * NEIGHBOURS + 1};
+  Unpacked norm;
+  FOR_PACK(n, pack_index() < width - first) {
+    const int64_t own = int(y0) * columns + int(left.of[n]), other = int(planes[1].of[n]) * columns + int(planes[0].of[n]);
+    const float *from = a.field[a.source[edge]] + own * channels, *to = a.field[a.target[edge]] + other * channels;
+    const float fx = across.of[n], blend[4] = {(1 - fx) * (1 - fy), fx * (1 - fy), (1 - fx) * fy, fx * fy};
+    Real products[4] = {};
+    for (int c = 0; c < channels; c += LANES) {
+      Real s = blend[0] * load(from + c, channels - c);
+      UNROLL for (int k = 1; k < 4; ++k) s += blend[k] * load(from + offsets[k] + c, channels - c);
+      UNROLL for (int k = 0; k < 4; ++k) products[k] += s * load(to + offsets[k] + c, channels - c);
+    }
+    const float* here = a.gram + (a.source[edge] * tokens + own) * NEIGHBOURS;
+    const float* there = a.gram + (a.target[edge] * tokens + other) * NEIGHBOURS;
+    float squared = 0;
+    int next = 0;
+    UNROLL for (int k = 0; k < 4; ++k) {
+      planes[2 + k].of[n] = sum(products[k]);
+      float with = blend[k] * here[(k / 2 * columns + k % 2) * NEIGHBOURS];
+      UNROLL for (int l = k + 1; l < 4; ++l, ++next) {
+        with += 2 * blend[l] * here[pairs[next]], planes[6 + next].of[n] = there[pairs[next]];
+      }
+      squared += blend[k] * with;
+    }
+    norm.of[n] = squared;
+  }
+  const Real scale = 1 / square_root(at_least(norm.packed(), splat(0)) + 1e-12f);
+  UNROLL for (int p = 0; p < CORNER_PLANES - 1; ++p) {
+    const Real value = p >= 2 && p < 6 ? planes[p].packed() * scale : planes[p].packed();
+    store_pack(a.out + (edge * CORNER_PLANES + p) * cells + row * width + first, value, width - first);
   }
 }
 

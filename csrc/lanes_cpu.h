@@ -34,6 +34,7 @@ DEVICE Real to_real(Whole x) { return __builtin_convertvector(x, Real); }
 DEVICE Whole truncate(Real x) { return __builtin_convertvector(x, Whole); }
 DEVICE bool first_lane() { return true; }
 DEVICE void synchronise() {}
+DEVICE void prefetch(const float* soon) { __builtin_prefetch(soon, 0, 2); }
 
 DEVICE Whole lane_index() {
   Whole index{};

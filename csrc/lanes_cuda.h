@@ -25,6 +25,7 @@ DEVICE Real to_real(Whole x) { return x; }
 DEVICE Whole truncate(Real x) { return x; }
 DEVICE bool first_lane() { return threadIdx.x == 0; }
 DEVICE void synchronise() { __syncwarp(); }
+DEVICE void prefetch(const float*) {}
 DEVICE Whole lane_index() { return threadIdx.x; }
 DEVICE bool any(Mask mask) { return __any_sync(0xffffffff, mask); }
 DEVICE Real square_root(Real x) { return sqrtf(x); }

@@ -74,7 +74,8 @@ EXPORT quorum_solve_blocks(const Context*, const SolveBlocks* a) {
 #endif
 
 EXPORT quorum_corners(const Context* context, const Corners* a) {
-  launch<Corners, corners>(*context, *a, a->edges * a->height * a->width);
+  launch<Corners, neighbours>(*context, *a, a->frames * a->rows * a->columns);
+  launch<Corners, corners>(*context, *a, a->edges * a->height * pieces(a->width, PACK));
   launch<Corners, cosine_at_position>(*context, *a, a->edges * pieces(a->height * a->width, LANES));
   return last_error();
 }

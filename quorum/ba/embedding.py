@@ -1,5 +1,7 @@
 """The embedding term as a differentiable function of the field."""
 
+from collections.abc import Sequence
+
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
@@ -12,14 +14,20 @@ from quorum.ba.problem import Embedding
 CHANNELS_PER_CELL = 32  # this many channels take about the memory of one cell of the solver
 
 
-def embedding_corners(field: Tensor, source: ArrayLike, target: ArrayLike, positions: Tensor) -> Tensor:
+def embedding_corners(
+    field: Tensor | Sequence[Tensor], source: ArrayLike, target: ArrayLike, positions: Tensor
+) -> Tensor:
     """Return what the embedding residual needs near `positions` (edges, 2, h, w), as (edges, 13, h, w).
 
-    `field` is (frames, rows, columns, channels) with unit tokens, and gets gradients. The last plane is the cosine at
-    `positions`.
+    `field` is (frames, rows, columns, channels) with unit tokens, or a list of its frames, and gets gradients. The last
+    plane is the cosine at `positions`.
     """
-    if field.dtype != torch.float64 and not (field.requires_grad and torch.is_grad_enabled()):
+    if field[0].dtype != torch.float64 and not (torch.is_grad_enabled() and any(f.requires_grad for f in field)):
         return kernels.embedding_corners(field, source, target, positions)
+    return _trainable(field if isinstance(field, Tensor) else torch.stack(list(field)), source, target, positions)
+
+
+def _trainable(field: Tensor, source: ArrayLike, target: ArrayLike, positions: Tensor) -> Tensor:
     frames, at = torch.stack([torch.as_tensor(source), torch.as_tensor(target)]), positions.detach().to(field)
     parts = runs(len(at), at[0, 0].numel() * -(-field.shape[-1] // CHANNELS_PER_CELL), field.device)
 

@@ -1,5 +1,6 @@
 """Bundle adjustment's per-cell work on the native kernels: float32, and without gradients."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -8,7 +9,7 @@ from torch import Tensor
 
 from quorum.ba import sparsity
 from quorum.ba.problem import Embedding, Linearisation, Problem, State
-from quorum.native import Call, kernels
+from quorum.native import Call, Scattered, kernels
 
 # A GPU wants many short runs of cells; a CPU wants few reductions.
 CHUNK_CELLS = {"cpu": 1024, "cuda": 256}
@@ -38,11 +39,15 @@ def reproject(state: State, source: ArrayLike, target: ArrayLike) -> Tensor:
     return out
 
 
-def embedding_corners(field: Tensor, source: ArrayLike, target: ArrayLike, positions: Tensor) -> Tensor:
+def embedding_corners(
+    field: Tensor | Sequence[Tensor], source: ArrayLike, target: ArrayLike, positions: Tensor
+) -> Tensor:
     """The kernel behind `quorum.ba.embedding_corners`."""
-    sources, targets = (sparsity.numbers(frames, field.device) for frames in (source, target))
+    frames = Scattered(list(field))
+    sources, targets = (sparsity.numbers(side, frames.device) for side in (source, target))
+    gram = positions.new_empty(*frames.shape[:3], kernels.NEIGHBOURS)
     out = positions.new_empty(len(sources), kernels.CORNER_PLANES, *positions.shape[2:])
-    kernels.corners(field=field.contiguous(), source=sources, target=targets, positions=positions.contiguous(), out=out)
+    kernels.corners(field=frames, source=sources, target=targets, positions=positions.contiguous(), gram=gram, out=out)
     return out
 
 

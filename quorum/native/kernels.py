@@ -4,7 +4,7 @@ import torch
 
 from quorum.native.operator import Array, Kernel, Scattered
 
-RAY_PLANES, CORNER_PLANES, MATCH_PLANES, LOCAL_SUMS, LIFTED = 13, 13, 6, 91, 19
+RAY_PLANES, CORNER_PLANES, MATCH_PLANES, LOCAL_SUMS, LIFTED, NEIGHBOURS = 13, 13, 6, 91, 19, 5
 CELL, BORDER, LEVELS, WINDOW = 8, 12, 4, 7
 
 _F32, _F64, _I64 = torch.float32, torch.float64, torch.int64
@@ -140,14 +140,16 @@ eliminate = Kernel(
 corners = Kernel(
     "corners",
     "rows >= 2 and columns >= 2",
-    field=Array(_F32, "frames, rows, columns, channels"),
+    field=Array(Scattered.kind(_F32), "frames, rows, columns, channels"),
     source=Array(_I64, "edges", below="frames"),
     target=Array(_I64, "edges", below="frames"),
     positions=Array(_F32, "edges, 2, height, width"),
+    gram=Array(_F32, f"frames, rows, columns, {NEIGHBOURS}"),
     out=Array(_F32, f"edges, {CORNER_PLANES}, height, width"),
     height=int,
     width=int,
     edges=int,
+    frames=int,
     rows=int,
     columns=int,
     channels=int,

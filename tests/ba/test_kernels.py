@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.nn import functional
 
-from quorum.ba import embedding_corners, formulation, reproject, solve
+from quorum.ba import DisparityPrior, embedding_corners, formulation, reproject, solve
 from quorum.ba.kernels import Kernels
 from quorum.ba.schur import Schur
 
@@ -60,13 +60,32 @@ def test_reprojection_finds_the_exact_matches(scene, kernel_device):
     )
 
 
-def test_corners_agree_with_the_formulation(scene, kernel_device):
-    problem, _, _ = scene(dtype=torch.float32)
+def test_a_stride_gives_the_same_cells_of_the_whole_grid(scene, kernel_device):
+    problem, _, state = scene(height=8, width=10, embedding=False, dtype=torch.float32, device=kernel_device)
+    sparse = replace(state, disparity=state.disparity[:, ::2, ::2], stride=2).rescaled(1.0)
+    whole = reproject(state, problem.source, problem.target)[..., ::2, ::2]
+    torch.testing.assert_close(reproject(sparse, problem.source, problem.target), whole, atol=1e-4, rtol=0)
+
+    weight = torch.zeros_like(problem.weight)
+    weight[:, ::2, ::2] = problem.weight[:, ::2, ::2]
+    problem = replace(problem, weight=weight, disparity_prior=DisparityPrior(state.disparity, 0.3))
+    parts = {name: getattr(problem, name)[..., ::2, ::2] for name in ("matches", "information", "weight", "alpha")}
+    thinned = replace(problem, **parts, disparity_prior=DisparityPrior(sparse.disparity, 0.3))
+    expected = solve(problem, state, 2).state
+    for differentiable in (False, True):
+        actual = solve(thinned, sparse, 2, differentiable=differentiable).state
+        assert actual.stride == 2
+        assert_near(actual.poses, expected.poses)
+        assert_near(actual.intrinsics, expected.intrinsics)
+
+
+@pytest.mark.parametrize("listed", [False, True])
+def test_corners_agree_with_the_formulation(scene, kernel_device, listed):
+    problem, _, _ = scene(width=19, dtype=torch.float32)
     field = functional.normalize(torch.randn(4, 4, 5, 43, generator=torch.Generator().manual_seed(0)), dim=-1)
     expected = formulation.embedding_corners(field, problem.source, problem.target, problem.matches)
-    actual = embedding_corners(
-        field.to(kernel_device), problem.source, problem.target, problem.matches.to(kernel_device)
-    )
+    frames = [frame.clone() for frame in field.to(kernel_device)] if listed else field.to(kernel_device)
+    actual = embedding_corners(frames, problem.source, problem.target, problem.matches.to(kernel_device))
     assert_near(actual, expected, 1e-5)
 
 
@@ -75,7 +94,8 @@ def test_results_repeat_exactly_whatever_the_threads_and_wherever_the_system_is_
     threads, results = torch.get_num_threads(), []
     for count in (1, 3):
         torch.set_num_threads(count)
-        results.append(Kernels(problem, start).linearise(start))
+        solution = solve(problem, start, 3)
+        results.append((solution.state.poses, solution.state.disparity, *solution.linearisation))
     torch.set_num_threads(threads)
     assert all(torch.equal(*pair) for pair in zip(*results, strict=True))
 

@@ -138,6 +138,29 @@ def test_every_build_agrees_with_the_portable_one(kernel_device, image, monkeypa
     assert (ours.information - portable.information).abs().quantile(0.98) < 1e-3
 
 
+@pytest.mark.parametrize(("reach", "error"), [(Reach.NEAR, 0.2), (Reach.MEDIUM, 1.0)])
+def test_sparse_matches_are_those_of_every_second_cell(kernel_device, image, reach, error):
+    affine, matcher = cv2.getRotationMatrix2D((WIDTH / 2, HEIGHT / 2), 8, 1.1), PatchMatcher(kernel_device)
+    features = [matcher.describe(image)], [matcher.describe(warped(image, affine))]
+    guess = (destination(affine) + error).to(kernel_device)
+    dense = Matches(*(part[..., ::2, ::2] for part in matcher.match(*features, guess, reach)))
+    sparse = matcher.match_sparse(*features, guess[..., ::2, ::2], reach)
+    found = dense.confidence > 0
+    assert found.float().mean() > 0.7
+    assert CELL * (sparse.position - dense.position).norm(dim=1)[found].quantile(0.9) < 0.05
+    assert (sparse.confidence - dense.confidence).abs()[found].quantile(0.9) < 0.05
+
+
+def test_a_sparse_match_follows_its_hint_and_tells_an_odd_height_from_an_odd_width(kernel_device, texture):
+    matcher, big = PatchMatcher(kernel_device), texture(0)
+    for height, width in ((152, 160), (160, 152)):
+        features = [matcher.describe(big[:height, 50 : 50 + width])], [matcher.describe(big[:height, :width])]
+        cells = CELLS[..., :20:2, :20:2].to(kernel_device)
+        hint = cells.new_tensor([6.0, 0])[:, None, None].expand_as(cells)
+        flow = matcher.match_sparse(*features, cells, Reach.NEAR, hint).position - cells
+        assert (CELL * flow[0, :, 1:-1, 1:5].movedim(0, -1).cpu() - torch.tensor([50, 0])).abs().max() < 0.2
+
+
 def test_a_guess_of_another_size_is_refused(image):
     with pytest.raises(ValueError, match="40x30 cells"):
         match("cpu", image, image, Reach.NEAR, CELLS[..., :-1])

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from quorum.native import indices, kernels
+from quorum.native import Call, Scattered, indices, kernels
 
 
 @pytest.fixture
@@ -63,6 +63,35 @@ def test_indices_that_were_changed_later_are_checked_again(arguments, device, in
 
 
 def test_sizes_that_a_kernel_cannot_handle_are_refused():
-    edge, positions, out = indices([0], "cpu"), torch.zeros(1, 2, 4, 4), torch.zeros(1, kernels.CORNER_PLANES, 4, 4)
     with pytest.raises(ValueError, match="requires rows >= 2"):
-        kernels.corners(field=torch.ones(1, 1, 5, 16), source=edge, target=edge, positions=positions, out=out)
+        corners(Scattered([torch.ones(1, 5, 16)]))
+
+
+def corners(field):
+    edge, positions, out = indices([0], "cpu"), torch.zeros(1, 2, 4, 4), torch.zeros(1, kernels.CORNER_PLANES, 4, 4)
+    gram = torch.zeros(*field.shape[:3], kernels.NEIGHBOURS)
+    kernels.corners(field=field, source=edge, target=edge, positions=positions, gram=gram, out=out)
+
+
+def test_a_table_of_addresses_is_made_only_of_equal_tensors_and_no_tensor_passes_for_one():
+    frame = torch.ones(3, 5, 16)
+    corners(Scattered([frame, frame.mT.contiguous().mT]))
+    with pytest.raises(ValueError, match="same dtype, shape and device"):
+        Scattered([frame, frame[:2]])
+    with pytest.raises(ValueError, match="field must be a list of"):
+        corners(frame[None])
+
+
+def test_a_call_runs_again_with_other_tensors_which_are_checked_too(arguments, device):
+    call = Call(kernels.eliminate, arguments)
+    call.run()
+    doubled = torch.zeros_like(arguments["out"])
+    call.run(variance=2 * arguments["variance"], out=doubled)
+    assert doubled.any()
+    assert torch.equal(doubled, 2 * arguments["out"])
+    with pytest.raises(ValueError, match="out must stay"):
+        call.run(out=doubled[:1])
+    with pytest.raises(ValueError, match="variance must be contiguous"):
+        call.run(variance=arguments["variance"].T.contiguous().T)
+    with pytest.raises(IndexError, match="left"):
+        call.run(left=indices([0, 3], device))
