@@ -9,18 +9,24 @@ import sys
 from pathlib import Path
 
 from setuptools import Extension, setup
+from setuptools.command.bdist_wheel import bdist_wheel
 from setuptools.command.build_ext import build_ext
 
 SOURCE = "csrc/library.cpp"
 HEADERS = sorted(str(path) for path in Path("csrc").glob("*.h"))
 COMMON = ["-std=c++17", "-O3", "-shared"]
+COMPILER = shlex.split(os.environ.get("CXX") or "c++")
+NO_COMPILER = (
+    f"error: QUORUM needs a C++17 compiler and found no working `{shlex.join(COMPILER)}`: install one "
+    "(`apt install g++`, `dnf install gcc-c++` or `xcode-select --install`) or name it in CXX."
+)
 
 
 def cpu_command(*instructions: str) -> list[str]:
     """Return the compiler call for one instruction set."""
     threads = ["-fopenmp"] if sys.platform == "linux" else []  # Apple's compiler ships no OpenMP
     flags = ["-fPIC", "-fvisibility=hidden", "-fno-math-errno", "-ffp-contract=fast", *threads, *instructions]
-    return [*shlex.split(os.environ.get("CXX", "c++")), *COMMON, *flags]
+    return [*COMPILER, *COMMON, *flags]
 
 
 def cuda_command(nvcc: str) -> list[str]:
@@ -40,6 +46,14 @@ if (nvcc := shutil.which("nvcc")) and os.environ.get("QUORUM_BUILD_CUDA") != "0"
 class BuildLibraries(build_ext):
     """Run each library's own command in place of the Python extension compiler."""
 
+    def run(self) -> None:
+        """Stop with one sentence where nothing can be compiled. On macOS `c++` exists even then."""
+        try:
+            subprocess.run([*COMPILER, "--version"], check=True, capture_output=True)
+        except (OSError, subprocess.CalledProcessError):
+            sys.exit(NO_COMPILER)
+        super().run()
+
     def get_ext_filename(self, fullname: str) -> str:
         """Name a library without the Python version tag."""
         return str(Path(*fullname.split("."))) + ".so"
@@ -51,7 +65,15 @@ class BuildLibraries(build_ext):
         subprocess.run([*COMMANDS[extension.name.partition("libquorum_")[2]], SOURCE, "-o", output], check=True)
 
 
+class BuildWheel(bdist_wheel):
+    """A wheel for one platform and any Python, as the libraries do not link it."""
+
+    def get_tag(self) -> tuple[str, str, str]:
+        """Return the Python, ABI and platform tags."""
+        return "py3", "none", super().get_tag()[2]
+
+
 setup(
     ext_modules=[Extension(f"quorum.native.libquorum_{name}", [SOURCE], depends=HEADERS) for name in COMMANDS],
-    cmdclass={"build_ext": BuildLibraries},
+    cmdclass={"bdist_wheel": BuildWheel, "build_ext": BuildLibraries},
 )

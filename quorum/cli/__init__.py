@@ -6,6 +6,7 @@ import typer
 
 from quorum.cli import (
     attend,
+    doctor,
     eval_attention,
     eval_motion,
     eval_replica,
@@ -15,6 +16,7 @@ from quorum.cli import (
     query,
     run,
     scale,
+    view,
     weights,
 )
 from quorum.cli.terminal import tell
@@ -29,10 +31,12 @@ app = typer.Typer(
 )
 app.command("run")(run.command)
 app.command("query")(query.command)
+app.command("view")(view.command)
 app.command("export")(export.command)
 app.command("attend")(attend.command)
 app.command("scale")(scale.command)
 app.command("movability")(movability.command)
+app.command("doctor")(doctor.command)
 evaluate.app.command("replica")(eval_replica.command)
 evaluate.app.command("motion")(eval_motion.command)
 evaluate.app.command("attention")(eval_attention.command)

@@ -31,4 +31,7 @@ def library(device_type: str) -> ctypes.CDLL:
     if not built(device_type):
         needs = "nvcc on PATH, or use --device cpu" if device_type == "cuda" else "a C++17 compiler"
         raise QuorumError(f"this install has no {device_type} kernels: reinstall QUORUM with {needs}")
-    return ctypes.CDLL(str(_path(device_type)))
+    try:
+        return ctypes.CDLL(str(_path(device_type)))
+    except OSError as error:
+        raise QuorumError(f"the {device_type} kernels do not load ({error}): reinstall QUORUM from source") from error

@@ -37,7 +37,7 @@ def _receive(url: str, reader: LiveReader) -> Pictures:
     name = display_name(url)
     with _connect(url, name) as container:
         track = Track(container, name)
-        packets = _until_broken(container.demux(track.stream), reader, name)
+        packets = _until_broken(container, track.stream, reader, name)
         # FFmpeg makes up 25 frames a second for formats without times, such as the MJPEG of most web cameras.
         timed = not container.format.flags & av.format.Flags.no_timestamps.value
         reader.focal, reader.recorded = track.focal, bool(container.duration)
@@ -54,17 +54,20 @@ def _connect(url: str, name: str) -> InputContainer:
         return av.open(url, container_options=OPTIONS, timeout=live.PATIENCE, metadata_errors="replace")
     except av.FFmpegError as error:
         cause = f"no video within {live.PATIENCE:g} s" if isinstance(error, av.ExitError) else error.strerror
-    raise QuorumError(f"cannot open {name}: {cause}")  # out here, as FFmpeg's error holds the whole URL
+    raise QuorumError(f"cannot open {name} as a video: {cause}")  # out here, as FFmpeg's error holds the whole URL
 
 
-def _until_broken(packets: Packets, reader: LiveReader, name: str) -> Packets:
+def _until_broken(container: InputContainer, stream: av.VideoStream, reader: LiveReader, name: str) -> Packets:
     try:
-        yield from packets
+        yield from container.demux(stream)
     except av.FFmpegError as error:
         if isinstance(error, av.ExitError):
             reader.warn(live.STALLED.format(name), f"nothing for {live.PATIENCE:g} s")
         else:
             reader.warn(f"{name} broke off, which ended the input", str(error.strerror))
+        flush: av.Packet[av.VideoStream] = av.Packet()  # brings out the frames that the decoder holds back
+        flush.time_base = stream.time_base
+        yield flush
 
 
 def _past_backlog(packets: Packets, rate: float, reader: LiveReader) -> Packets:

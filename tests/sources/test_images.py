@@ -1,3 +1,6 @@
+import struct
+import zlib
+
 import cv2
 import numpy as np
 import PIL.Image
@@ -87,3 +90,31 @@ def test_unusable_folders_are_refused_when_opened(tmp_path):
     write(tmp_path / "1.png", size=(8, 8))
     with pytest.raises(QuorumError, match="8x8"):
         open_source(tmp_path)
+
+
+@pytest.mark.parametrize("size", [(20000, 100), (13000, 13000), (60000, 60000)])
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
+def test_a_huge_image_is_judged_by_its_header_alone(tmp_path, size, monkeypatch):
+    write(tmp_path / "2.png")
+    data = (tmp_path / "2.png").read_bytes()
+    header = b"IHDR" + struct.pack(">II", *size) + data[24:29]
+    (tmp_path / "3.png").write_bytes(data[:12] + header + struct.pack(">I", zlib.crc32(header)) + data[33:])
+    decode, decoded = cv2.imdecode, set()
+    monkeypatch.setattr(cv2, "imdecode", lambda file, flags: decoded.add(file.tobytes()) or decode(file, flags))
+    source = open_source(tmp_path)
+    assert len(list(source)) == 1
+    assert "3.png" in source.warnings[0]
+    (tmp_path / "2.png").unlink()
+    with pytest.raises(QuorumError, match=r"3\.png.*32 to 16384 pixels"):
+        open_source(tmp_path)
+    assert decoded == {data}
+
+
+def test_exif_rotation_holds_for_a_jpeg_that_is_decoded_small(tmp_path):
+    stored, exif = np.zeros((480, 640), np.uint8), PIL.Image.Exif()
+    stored[:, :320], exif[Base.Orientation] = 255, 6
+    PIL.Image.fromarray(stored).save(tmp_path / "a.jpg", exif=exif)
+    source = open_source(tmp_path)
+    (frame,) = source.frames((48, 64))
+    assert (frame.image.shape, source.warnings) == ((64, 48, 3), [])
+    assert frame.image[:30].min() > 240 > 15 > frame.image[34:].max()

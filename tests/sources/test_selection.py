@@ -46,7 +46,7 @@ def clips(tmp_path_factory, write_video, panning):
 @pytest.mark.parametrize("name", [*KINDS, "joined.ts", "trimmed.mp4", "images"])
 def test_a_selection_is_a_slice_of_the_whole(clips, name):
     whole = list(open_source(clips / name))
-    assert len(whole) == (95 if name == "trimmed.mp4" else 100)
+    assert len(whole) == (95 if name == "trimmed.mp4" else 100)  # whose header says 100
     for start, end, stride in [(0, 5, 1), (23, 40, 3), (24, 26, 1), (61, None, 7), (len(whole) - 1, 500, 1)]:
         source = open_source(clips / name, start, end, stride)
         frames = list(source)

@@ -16,6 +16,7 @@ dialects = st.fixed_dictionaries(
         "separator": st.sampled_from([" ", "  ", "\t", ",", ", ", ";"]),
         "newline": st.sampled_from(["\n", "\r\n", "\r", "\n\n", " \n", " # note\n"]),
         "start": st.sampled_from(["", "\ufeff", "\ufeff# title\n", "\n"]),
+        "encoding": st.sampled_from(["utf-8", "utf-8", "utf-16-le", "utf-16-be"]),
     }
 )
 
@@ -25,8 +26,9 @@ def file(tmp_path_factory):
     return tmp_path_factory.mktemp("text") / "file.txt"
 
 
-def spell(rows, separator, newline, start):
-    return (start + newline.join(separator.join(row) for row in rows)).encode()
+def spell(rows, separator, newline, start, encoding):
+    start = start if encoding == "utf-8" else "\ufeff" + start.lstrip("\ufeff")
+    return (start + newline.join(separator.join(row) for row in rows)).encode(encoding)
 
 
 @given(st.integers(0, 1000), st.integers(0, 5), dialects)
@@ -69,6 +71,12 @@ def test_a_camera_survives_writing(file):
     camera = Camera(321, 239, 300.1, 299.7, 160.2, 118.9, -0.1, 0.02, 0.03)
     write_camera(file, camera)
     assert read_camera(file) == camera
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_calibration_saved_on_windows_reads_the_same(file, encoding):
+    file.write_text(json.dumps(CALIBRATION, indent="\t"), encoding=encoding, newline="\r\n")
+    assert read_camera(file) == Camera(640, 480, 500, 501, 319.5, 239.5)
 
 
 def test_a_calibration_is_scaled_only_to_the_same_shape(file):

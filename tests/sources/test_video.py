@@ -62,14 +62,29 @@ def test_grey_and_deep_video_of_odd_size_becomes_8_bit_rgb(write_video, tmp_path
     assert np.abs(image.astype(int) - original).max() <= 3
 
 
-def test_pq_is_converted_for_an_ordinary_display(write_video, tmp_path):
+# Reference white, 203 nits, in each; read as ordinary video it is a washed-out grey.
+@pytest.mark.parametrize(("transfer", "white"), [(ColorTrc.SMPTE2084, 148), (ColorTrc.ARIB_STD_B67, 191)])
+def test_hdr_is_converted_for_an_ordinary_display(write_video, tmp_path, transfer, white):
     def tag(stream):
-        stream.codec_context.color_trc = ColorTrc.SMPTE2084
+        stream.codec_context.color_trc = transfer
         stream.codec_context.color_primaries = ColorPrimaries.BT2020
 
-    reference_white = 148  # 203 nits; read as ordinary video it is a washed-out grey
-    path = write_video(tmp_path / "pq.mkv", [picture(reference_white)], codec="ffv1", pixels="yuv420p10le", prepare=tag)
-    assert next(iter(open_source(path))).image[8, 8].min() > 190
+    path = write_video(tmp_path / "hdr.mkv", [picture(white)], codec="ffv1", pixels="yuv420p10le", prepare=tag)
+    assert next(open_source(path).frames((48, 32))).image[4, 4].min() > white + 10
+
+
+def test_4k_comes_whole_or_at_the_size_asked_for(write_video, tmp_path):
+    original = picture(width=3840, height=2160)
+    source = open_source(write_video(tmp_path / "a.mov", [original], codec="mjpeg", pixels="yuvj420p"))
+    assert next(source.frames()).image.shape == original.shape
+    assert np.abs(next(source.frames((592, 336))).image.astype(int) - picture(width=592, height=336)).mean() < 2
+
+
+def test_a_video_beyond_the_limits_is_refused_from_its_header(write_video, tmp_path, monkeypatch):
+    path = write_video(tmp_path / "a.mkv", [picture(width=16400, height=32)], codec="ffv1")
+    monkeypatch.delattr("quorum.sources.decoding.Track.decode")
+    with pytest.raises(QuorumError, match="16400x32; each side must be"):
+        open_source(path)
 
 
 def test_anamorphic_video_gets_square_pixels(write_video, tmp_path):
@@ -78,6 +93,7 @@ def test_anamorphic_video_gets_square_pixels(write_video, tmp_path):
 
     source = open_source(write_video(tmp_path / "clip.mp4", [picture()], prepare=widen))
     assert (source.width, source.height) == (128, 64)
+    assert np.abs(next(source.frames((64, 32))).image.astype(int) - picture(width=64, height=32)).mean() < 3
 
 
 def test_a_phone_s_focal_length_becomes_a_hint(write_video, tmp_path):
