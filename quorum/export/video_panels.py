@@ -21,7 +21,9 @@ from quorum.sources import Frame
 PANEL_LIMIT, MIN_SIDE = (640, 480), 160
 TILT = 45.0  # degrees below level, for the map
 CAMERA_DEPTH = 0.07  # in radii of the room
-RANGE_VIEWS = 32
+RECENT = 0.5  # seconds for which a mover at rest is taken to stay where a keyframe saw it
+IN_FRONT = 1.1  # times the disparity of the voxels
+ADAPTATION = 0.1  # a frame, of the depth colours' range, so that they do not flicker
 TITLE_SIZE = 16
 
 
@@ -41,8 +43,7 @@ class Panels:
         self._first_seen = world.views.frames[world.voxels.anchors].numpy()[self._overview.voxels]
         self._keyframes = np.unique(self._first_seen)
         self._paths = paths(run)
-        sampled = world.views.disparity[:: 1 + len(world.views) // RANGE_VIEWS, ::4, ::4].nan_to_num(0, 0, 0).numpy()
-        self._range = np.percentile(sampled, [2, 95]) if sampled.size else np.zeros(2)
+        self._range: Floats | None = None  # the disparities that the colours span
         self._surface, self._map = lru_cache(2)(self._surface_of), lru_cache(1)(self._map_until)
 
     def draw(self, frame: Frame, seconds: float) -> Pixels:
@@ -50,10 +51,6 @@ class Panels:
         run, place = self._run, int(np.searchsorted(self._run.frames, frame.index))
         tracked = place < len(run.frames) and run.frames[place] == frame.index
         field, depth = self._seen_from(place) if tracked else np.full((2, *self._panel[::-1], 3), PANEL, np.uint8)
-        if tracked and frame.index < len(run.map.masks):
-            mask = run.map.masks[frame.index].numpy()
-            mark_movers(field, mask, 0.8)
-            mark_movers(depth, mask, 1.0, PANEL)  # one camera cannot measure a mover's depth in every frame
         world = self._overhead(frame.index, place if tracked else None)
         rows = cv2.hconcat([resized(frame.image, self._panel), field]), cv2.hconcat([depth, world])
         sheet = Image.fromarray(cv2.vconcat(rows))
@@ -65,19 +62,31 @@ class Panels:
 
     def _seen_from(self, place: int) -> tuple[Pixels, Pixels]:
         """Return the voxels from a frame's pose, and depth: the nearest keyframe's, or else theirs."""
-        run, world = self._run, self._run.map
+        run, world, frame = self._run, self._run.map, int(self._run.frames[place])
         T_camera_world = inverse(torch.from_numpy(run.poses[place])).float()
         own = self._segments == int(run.segments[place])  # other segments have frames of their own
         index, disparity = self._render(transform(T_camera_world, world.centres), own, world.voxel_size)
+        field, paused = cv2.medianBlur(paint(index, self._tints, PANEL), 5), np.zeros(index.shape, bool)
         if (view := nearest_view(run, place)) is not None:
-            points, still = self._surface(view)
-            warped = self._render(transform(T_camera_world, points), still, 0)[1]
+            points, still, resting = self._surface(view)
+            recent = abs(float(world.views.timestamps[view]) - run.timestamps[place]) < RECENT
+            cells, warped = self._render(transform(T_camera_world, points), still | (resting & bool(recent)), 0)
+            paused = (warped > IN_FRONT * disparity) & resting.numpy()[cells]
             disparity = np.where(warped > 0, warped, disparity)
-        disparity = cv2.medianBlur(disparity, 3)
-        depth = depth_colours(disparity, *self._range)
+        disparity = cv2.medianBlur(disparity, 5)
+        if len(known := disparity[disparity > 0][::16]):
+            limits = np.percentile(known, [2, 98])
+            self._range = limits if self._range is None else self._range + ADAPTATION * (limits - self._range)
+        depth = depth_colours(disparity, *(self._range if self._range is not None else (0, 0)))
         depth[disparity <= 0] = PANEL
-        field = np.asarray(cv2.medianBlur(paint(index, self._tints, PANEL), 5), np.uint8)
-        return resized(field, self._panel), resized(depth, self._panel)
+        field, depth = resized(np.asarray(field, np.uint8), self._panel), resized(depth, self._panel)
+        movers = np.asarray(cv2.medianBlur(paused * np.uint8(255), 7), np.uint8)
+        if frame < len(world.masks):
+            moving = world.masks[frame].numpy()
+            mark_movers(depth, moving, 1.0, PANEL)  # one camera cannot measure a mover's depth in every frame
+            movers = np.maximum(resized(movers, self._panel), resized(moving, self._panel))
+        mark_movers(field, movers, 0.9, INK)
+        return field, depth
 
     def _render(self, points: Tensor, chosen: Tensor, side: float) -> tuple[NDArray[np.int64], Floats]:
         """Return which of some camera-frame points each pixel shows, or -1, and its disparity, or 0."""
@@ -89,13 +98,18 @@ class Panels:
         index = splat(pixels, depth, 1.2 * camera.fx * side / depth, (camera.width, camera.height))
         return np.append(ahead, -1)[index], np.append(1 / depth, np.float32(0))[index]
 
-    def _surface_of(self, index: int) -> tuple[Tensor, Tensor]:
-        """Return a keyframe's world points (n, 3), one to a pixel, and which of them stand still on a surface."""
-        view, size = self._run.map.views[index], (self._camera.height, self._camera.width)
-        loose = resample(flying(view.disparity)[..., None], size, "nearest-exact")[..., 0] > 0
-        disparity = resample(view.disparity[..., None], size, "nearest-exact")
-        still = (resample(view.stability[..., None], size)[..., 0] >= TRUSTED) & (disparity[..., 0] > 0) & ~loose
-        return transform(view.T_world_camera.float(), (self._camera.rays() / disparity).flatten(0, 1)), still.flatten()
+    def _surface_of(self, index: int) -> tuple[Tensor, Tensor, Tensor]:
+        """Return a keyframe's world points (n, 3), one a pixel, which are stable, and which are movers at rest."""
+        view, masks = self._run.map.views[index], self._run.map.masks
+
+        def cells(grid: Tensor) -> Tensor:
+            return resample(grid[..., None], (self._camera.height, self._camera.width), "nearest-exact").flatten()
+
+        disparity, stable = cells(view.disparity), cells(view.stability) >= TRUSTED
+        solid = (disparity > 0) & (cells(flying(view.disparity)) == 0)
+        resting = cells(masks[view.frame]) < 128 if len(masks) else torch.zeros_like(stable)
+        points = transform(view.T_world_camera.float(), self._camera.rays().flatten(0, 1) / disparity[:, None])
+        return points, solid & stable, solid & ~stable & resting
 
     def _map_until(self, keyframes: int) -> Pixels:
         last = self._keyframes[keyframes - 1] if keyframes else -np.inf

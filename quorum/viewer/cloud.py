@@ -14,7 +14,7 @@ from quorum.pipeline.palette import Pixels
 
 SLABS = 20
 REACH = 2.0  # in voxels: a point further from all of them is dropped
-FILLED = 4  # points that replace their voxel; with fewer, it would have holes
+FILLED = 6  # points that replace their voxel; with fewer, it would have holes
 FINE_SIDE = 0.5  # of a voxel
 PICK_ANGLE = 0.006  # radians: a few pixels
 

@@ -19,7 +19,7 @@ from quorum.viewer.cloud import FINE_SIDE, SLABS, Cloud
 Mark = tuple[Box, Colour, str]  # with its label
 
 LABELS = 12
-TILT, FIELD_OF_VIEW, DISTANCE = 48.0, math.radians(40), 2.35  # degrees below level; upright; in radii of the room
+TILT, FIELD_OF_VIEW, DISTANCE = 48.0, math.radians(40), 2.25  # degrees below level; upright; in radii of the room
 KEYFRAME_DEPTH, CAMERA_DEPTH = 0.022, 0.075  # in radii of the room
 KEYFRAMES_SHOWN = 1000
 DISC = 0.62  # viser draws a point at twice its size, and discs must overlap to leave no holes
@@ -80,7 +80,7 @@ class Stage:
 
     def _points(self, name: str) -> viser.PointCloudHandle:
         return self._server.scene.add_point_cloud(
-            name, NO_POINTS, INK, point_shape="circle", point_shading="flat", precision="float32"
+            name, NO_POINTS, INK, point_shape="rounded", point_shading="flat", precision="float32"
         )
 
     def draw_run(self, run: Run, room: Room) -> None:
