@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 THUMBNAILS, THUMBNAIL_SIDE = 96, 112
 ADDRESS = re.compile(r"\b[a-z][a-z0-9+.-]*://\S+", re.IGNORECASE)
-FOLDERS = re.compile(r"(?<![\w.])(?:~|[A-Za-z]:)?[\\/]+[^\s\\/](?:[^\n]*[\\/])?")  # names may hold spaces
+FOLDERS = re.compile(r"(?<![\w.<])(?:~|[A-Za-z]:)?[\\/]+[^\s\\/][^\n]*[\\/]")  # names may hold spaces
 
 
 def write_page(run: "Run", path: Path, summary: Pixels | None = None) -> None:
@@ -49,7 +49,7 @@ def write_page(run: "Run", path: Path, summary: Pixels | None = None) -> None:
 
 def _private(text: str) -> str:
     """Return a message without addresses, which can hold passwords, and without folders, which name people."""
-    return FOLDERS.sub(lambda found: "…/" if found[0][-1] in "\\/" else found[0][1:], ADDRESS.sub("(address)", text))
+    return FOLDERS.sub("…/", ADDRESS.sub("(address)", text))
 
 
 def _camera(run: "Run") -> dict[str, str]:
