@@ -12,7 +12,7 @@ from quorum.pipeline.palette import MOTION, PAGE, Colour, Pixels
 
 Floats = NDArray[np.floating[Any]]
 
-SPLAT_SIDES = np.array([2, 3, 4, 5, 6, 8, 10, 13, 17, 22, 30])
+SPLAT_SIDES = np.array([2, 3, 4, 5, 6, 8, 10, 13, 17, 22, 30, 42, 60, 85])
 DEPTH_LEVELS = 2**20
 SUBPIXEL_BITS = 4
 

@@ -1,0 +1,84 @@
+"""Time the viewer in headless Chromium: `python benchmarks/viewer.py RUN [--points N] [--query TEXT]`.
+
+A delay lasts until the browser has drawn the result. Without a GPU, drawing is most of it, so the server's own processor
+time and the time of one frame are given too.
+"""
+
+import argparse
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from harness import print_table
+from playwright.sync_api import Page, sync_playwright
+
+import quorum
+from quorum.viewer import Viewer
+
+FLAGS = "disable-quic no-first-run disable-background-networking disable-component-update disable-sync"
+WINDOW = {"width": 1100, "height": 600}
+PATIENCE_MS = 300_000
+DRAWN = "() => new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))"
+RENDERER = """() => {
+    const gl = document.createElement("canvas").getContext("webgl2");
+    return gl.getParameter(gl.getExtension("WEBGL_debug_renderer_info").UNMASKED_RENDERER_WEBGL);
+}"""
+FRAME = """async () => {
+    const next = () => new Promise(requestAnimationFrame), canvas = document.querySelector("canvas"), times = [];
+    for (let frame = 0; frame < 4; frame++) {
+        canvas.dispatchEvent(new WheelEvent("wheel", {deltaY: 5, bubbles: true}));
+        await next();
+        canvas.getContext("webgl2").readPixels(0, 0, 1, 1, 0x1908, 0x1401, new Uint8Array(4));  // waits for the drawing
+        times.push(performance.now());
+    }
+    return (times[3] - times[0]) / 3000;
+}"""
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("run", type=Path)
+    parser.add_argument("--points", type=int, default=1_250_000, help="pixels to try; strays are dropped")
+    parser.add_argument("--query", default="chair", help="something that the map has")
+    options = parser.parse_args()
+    run, rows = quorum.load(options.run), []
+
+    @contextmanager
+    def timed(name: str, page: Page | None = None) -> Iterator[None]:
+        wall, processor = time.perf_counter(), time.process_time()
+        yield
+        if page:
+            page.evaluate(DRAWN)
+        rows.append([name, f"{time.perf_counter() - wall:.2f}", f"{time.process_time() - processor:.2f}"])
+
+    with Viewer(0, points=options.points) as viewer, sync_playwright() as driver:
+        with timed("Prepare the points and load the text model"):
+            viewer.show(run)
+            viewer.wait()
+        flags = [f"--{flag}" for flag in (*FLAGS.split(), "enable-unsafe-swiftshader")]
+        browser = driver.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
+        page = browser.new_page(viewport=WINDOW)
+        page.set_default_timeout(PATIENCE_MS)
+        with timed("Load the page", page):
+            page.goto(viewer.url)
+            points = page.locator(".q-head span", has_text="points").locator("b").inner_text()
+        page.add_style_tag(content=".mantine-Notification-root { display: none }")
+        rows.append(["Draw one frame", f"{page.evaluate(FRAME):.2f}", ""])
+        for mode in ("Field PCA", "Motion class"):
+            page.get_by_role("combobox", name="Colour").dispatch_event("click")
+            (option := page.get_by_role("option", name=mode)).wait_for()
+            with timed(f"Recolour by {mode}", page):
+                option.dispatch_event("click")
+                page.locator(f'[data-mode="{mode}"]').wait_for(state="attached")
+        with timed("Query, to the list and the heat", page):
+            page.locator("input.mantine-TextInput-input:visible").fill(options.query)
+            page.locator('[data-mode="Query"]').wait_for(state="attached")
+        print(f"{points} points of {len(run.map.members):,} voxels, drawn by {page.evaluate(RENDERER)}.\n")
+        browser.close()
+    print_table(["Step", "Delay, s", "Server's processor time, s"], rows)
+
+
+if __name__ == "__main__":
+    main()
