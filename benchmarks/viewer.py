@@ -1,7 +1,7 @@
 """Time the viewer in headless Chromium: `python benchmarks/viewer.py RUN [--points N] [--query TEXT]`.
 
-A delay lasts until the browser has drawn the result. Without a GPU, drawing is most of it, so the server's own processor
-time and the time of one frame are given too.
+A delay lasts until the browser has drawn the result. A browser without a GPU takes seconds for each frame of a million
+points, so there the points are sent, decoded and uploaded as always, but rasterised only to time one frame.
 """
 
 import argparse
@@ -25,15 +25,20 @@ RENDERER = """() => {
     const gl = document.createElement("canvas").getContext("webgl2");
     return gl.getParameter(gl.getExtension("WEBGL_debug_renderer_info").UNMASKED_RENDERER_WEBGL);
 }"""
+SKIP_POINTS = """const prototype = WebGL2RenderingContext.prototype, draw = prototype.drawArrays;
+prototype.drawArrays = function (mode, ...rest) {
+    if (mode !== this.POINTS || window.raster) draw.call(this, mode, ...rest);
+};"""
 FRAME = """async () => {
+    window.raster = true;
     const next = () => new Promise(requestAnimationFrame), canvas = document.querySelector("canvas"), times = [];
-    for (let frame = 0; frame < 4; frame++) {
+    for (let frame = 0; frame < 3; frame++) {
         canvas.dispatchEvent(new WheelEvent("wheel", {deltaY: 5, bubbles: true}));
         await next();
         canvas.getContext("webgl2").readPixels(0, 0, 1, 1, 0x1908, 0x1401, new Uint8Array(4));  // waits for the drawing
         times.push(performance.now());
     }
-    return (times[3] - times[0]) / 3000;
+    return (times[2] - times[0]) / 2000;
 }"""
 
 
@@ -61,11 +66,12 @@ def main() -> None:
         browser = driver.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
         page = browser.new_page(viewport=WINDOW)
         page.set_default_timeout(PATIENCE_MS)
+        if software := "SwiftShader" in (renderer := page.evaluate(RENDERER)):
+            page.add_init_script(SKIP_POINTS)
         with timed("Load the page", page):
             page.goto(viewer.url)
             points = page.locator(".q-head span", has_text="points").locator("b").inner_text()
         page.add_style_tag(content=".mantine-Notification-root { display: none }")
-        rows.append(["Draw one frame", f"{page.evaluate(FRAME):.2f}", ""])
         for mode in ("Field PCA", "Motion class"):
             page.get_by_role("combobox", name="Colour").dispatch_event("click")
             (option := page.get_by_role("option", name=mode)).wait_for()
@@ -75,8 +81,10 @@ def main() -> None:
         with timed("Query, to the list and the heat", page):
             page.locator("input.mantine-TextInput-input:visible").fill(options.query)
             page.locator('[data-mode="Query"]').wait_for(state="attached")
-        print(f"{points} points of {len(run.map.members):,} voxels, drawn by {page.evaluate(RENDERER)}.\n")
+        rows.append(["One frame with its points rasterised", f"{page.evaluate(FRAME):.2f}", ""])
         browser.close()
+    caveat = " That is software, so the delays leave out rasterising the points." if software else ""
+    print(f"{points} points of {len(run.map.members):,} voxels, in Chromium on {renderer}.{caveat}\n")
     print_table(["Step", "Delay, s", "Server's processor time, s"], rows)
 
 
