@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from quorum.errors import QuorumError
     from quorum.geometry import Camera
     from quorum.mapping import Query
+    from quorum.pipeline.live import Update
     from quorum.pipeline.rescaling import rescale
     from quorum.pipeline.result import Run, load
     from quorum.pipeline.runner import run
@@ -25,6 +26,7 @@ __all__ = [
     "Run",
     "Session",
     "Stack",
+    "Update",
     "attend",
     "load",
     "load_config",
@@ -42,6 +44,7 @@ _MODULES = {
     "Run": "pipeline.result",
     "Session": "pipeline.session",
     "Stack": "pipeline.stack",
+    "Update": "pipeline.live",
     "attend": "attention",
     "load": "pipeline.result",
     "load_config": "config",

@@ -3,7 +3,7 @@
 import json
 import tomllib
 from collections.abc import Iterator, Mapping, Sequence
-from difflib import get_close_matches
+from difflib import SequenceMatcher
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -27,9 +27,20 @@ def load_config(name_or_file: str | Path | Config = "default", overrides: Sequen
     known = known_keys()
     for key in settings:
         if key not in known:
-            similar = [name for name in known if key in name.split(".")] or get_close_matches(key, known, 1)
-            raise QuorumError(f"unknown setting {key!r}" + (f"; try {', '.join(similar)}" if similar else ""))
+            raise QuorumError(f"unknown setting {key!r}; try {', '.join(_nearest(key.lower(), known))}")
     return _validate(settings)
+
+
+def _nearest(key: str, known: Sequence[str]) -> list[str]:
+    """Return the settings that are most like a key, which may have the wrong section or none, or be a section."""
+
+    def likeness(name: str) -> float:
+        section, _, leaf = name.partition(".")
+        pairs = [(key, name), (key.rpartition(".")[2], leaf), (key, section)]
+        return max(SequenceMatcher(None, *pair).ratio() for pair in pairs)
+
+    best = max(map(likeness, known))
+    return [name for name in known if likeness(name) == best]
 
 
 def with_settings(config: Config, settings: Mapping[str, Any]) -> Config:
@@ -45,7 +56,7 @@ def known_keys() -> list[str]:
 def flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     """Yield the dotted key and the value of each leaf of nested tables."""
     for key, value in table.items():
-        if isinstance(value, Mapping):
+        if isinstance(value, Mapping) and (value or prefix + key in Config.model_fields):
             yield from flatten(value, f"{prefix}{key}.")
         else:
             yield prefix + key, value
@@ -54,7 +65,7 @@ def flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, A
 def to_toml(config: Config) -> str:
     """Return every setting that has a value, as a file that `load_config` accepts.
 
-    The selection, depth and poses of one video are only noted, as they would be wrong for the next that reuses the file.
+    One video's selection, depth and poses are only noted, as they would be wrong for the next that reuses the file.
     """
     settings = flatten(config.model_dump(mode="json", exclude_none=True))
     lines = (f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in settings)
@@ -79,7 +90,9 @@ def _read(name_or_file: str | Path) -> dict[str, Any]:
     if not path.is_file():
         raise QuorumError(f"no preset or file named {str(name_or_file)!r}; the presets are {', '.join(available)}")
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        return tomllib.loads(path.read_text(encoding=json.detect_encoding(path.read_bytes())))
+    except UnicodeError as error:
+        raise QuorumError(f"{path} is neither UTF-8 nor UTF-16 text; save it as UTF-8") from error
     except ValueError as error:
         raise QuorumError(f"{path} is not valid TOML: {error}") from error
 

@@ -1,12 +1,15 @@
 """Every setting, with its default. Distances are in grid cells of 8x8 working pixels."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import Field, PositiveFloat
+from pydantic import BeforeValidator, Field, PositiveFloat
 
 from quorum.config.section import Section
 from quorum.config.stack import StackConfig
+
+# A frame's number from 0, or a time from the beginning such as "12.5s" or "1:30".
+Moment = Annotated[int | str, BeforeValidator(lambda value: int(text) if (text := str(value)).isdecimal() else text)]
 
 
 class CameraConfig(Section):
@@ -23,9 +26,8 @@ class CameraConfig(Section):
 class InputsConfig(Section):
     """Which frames to take, and what else is known about them."""
 
-    # A frame's number from 0, or a time from the beginning such as "12.5s" or "1:30". The end is left out.
-    start: int | str | None = None
-    end: int | str | None = None
+    start: Moment | None = None
+    end: Moment | None = None  # the first that is left out
     stride: int = Field(default=1, ge=1)  # take every n-th frame
     topic: str | None = None  # of a ROS bag that has several cameras
     depth: Path | None = None  # a TUM depth.txt, or a folder of depth images

@@ -1,9 +1,15 @@
 """What a finished tracker hands on: views and poses in the first camera's frame, in metres if depth was measured."""
 
+from collections.abc import Callable
+from copy import copy
+from dataclasses import replace
+from typing import TypeVar
+
 import torch
 from torch import Tensor
 
 from quorum.field.store import Field
+from quorum.geometry import Camera
 from quorum.geometry.pose import inverse
 from quorum.geometry.similarity import Similarity
 from quorum.geometry.view import DepthView, Footage
@@ -15,6 +21,9 @@ from quorum.slam.measured import common_gain
 
 SENSOR_UNCERTAINTY, NETWORK_UNCERTAINTY = 0.02, 0.1  # a bias that no number of images averages out
 MEASURED_CONFIDENCE = 0.55
+GLANCE_RECENT, GLANCE_OLD = 50, 350
+
+Item = TypeVar("Item")
 
 
 def collect(slam: Slam, size: tuple[int, int], field: Field | None) -> Solved:
@@ -40,9 +49,39 @@ def collect(slam: Slam, size: tuple[int, int], field: Field | None) -> Solved:
         count = len(measured)
         uncertainty = (NETWORK_UNCERTAINTY**2 + overall[1] ** 2 / count) ** 0.5
         scale = Scale(f"metric depth network, on {count} keyframes", uncertainty)
-    working = graph.camera.resized(CELL * graph.camera.width, CELL * graph.camera.height)
-    footage = Footage(working, slam.trajectory.timestamps, poses, segments, slam.spool, slam.depths if sensed else {})
+    depths = slam.depths if sensed else {}
+    footage = Footage(in_pixels(graph.camera), slam.trajectory.timestamps, poses, segments, slam.spool, depths)
     return Solved(graph.camera.resized(*size), views, footage, field, scale)
+
+
+def glance(slam: Slam, size: tuple[int, int], field: Field | None) -> Callable[[], Solved]:
+    """Note where tracking stands, and return the work of gathering that, which may be done while tracking goes on.
+
+    The frame, the units and the segments' numbers are those of the live poses.
+    """
+    keyframes, camera = {keyframe: copy(keyframe) for keyframe in slam.graph.keyframes}, slam.graph.camera
+    anchors, timestamps = dict(slam.trajectory.anchors), list(slam.trajectory.timestamps)
+
+    def gather() -> Solved:
+        held = {n: replace(anchor, keyframe=keyframes[anchor.keyframe]) for n, anchor in anchors.items()}
+        found = inverse(torch.stack([anchor.pose for anchor in held.values()])) if held else []
+        poses, segments = dict(zip(held, found, strict=True)), {n: held[n].keyframe.segment for n in held}
+        views = [_view(slam, k, k.segment, inverse(k.pose)) for k in thinned(list(keyframes.values()))]
+        footage = Footage(in_pixels(camera), timestamps, poses, segments, slam.spool, {})
+        return Solved(camera.resized(*size), views, footage, field)
+
+    return gather
+
+
+def thinned(keyframes: list[Item]) -> list[Item]:
+    """Return few enough keyframes for a glance: the newest, and the others evenly spread."""
+    old, recent = keyframes[:-GLANCE_RECENT], keyframes[-GLANCE_RECENT:]
+    return old[:: 1 + len(old) // GLANCE_OLD] + recent
+
+
+def in_pixels(cells: Camera) -> Camera:
+    """Return the camera at the working size."""
+    return cells.resized(CELL * cells.width, CELL * cells.height)
 
 
 def _view(slam: Slam, keyframe: Keyframe, segment: int, pose: Tensor) -> DepthView:

@@ -1,6 +1,7 @@
 """Writing a set of files into a folder without harming what is there."""
 
 import os
+import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,7 +9,7 @@ from tempfile import TemporaryDirectory, TemporaryFile
 
 from quorum.errors import QuorumError
 
-COMMITTED = ".committed"
+STAGING, COMMITTED = ".partial-", ".committed"
 
 
 def existing(folder: Path, names: Sequence[str]) -> list[str]:
@@ -32,13 +33,14 @@ def staged(folder: Path, names: Sequence[str]) -> Iterator[Path]:
     """Yield a scratch folder, and move the named files from it into `folder` once all are written.
 
     One rename commits the whole set. After a crash before it the old files are untouched, and after it `current` finds
-    the new ones. For other readers the last name is missing while the rest change.
+    the new ones. For other readers the last name is missing while the rest change. Names may include folders.
     """
     folder.mkdir(parents=True, exist_ok=True)
     _move_committed(folder, names[-1])
-    with TemporaryDirectory(prefix=".partial-", dir=folder) as scratch:
+    with TemporaryDirectory(prefix=STAGING, dir=folder) as scratch:
         files = Path(scratch, "files")
-        files.mkdir()
+        for parent in {(files / name).parent for name in names}:
+            parent.mkdir(parents=True, exist_ok=True)
         yield files
         for name in names:
             if os.path.lexists(folder / name) and (files / name).is_file():  # a power cut must not cost both versions
@@ -58,6 +60,8 @@ def _move_committed(folder: Path, last: str) -> None:
         return
     if (committed / last).exists():
         (folder / last).unlink(missing_ok=True)
-    for path in sorted(committed.iterdir(), key=lambda path: path.name == last):
-        path.replace(folder / path.name)
-    committed.rmdir()
+    names = [path.relative_to(committed) for path in committed.rglob("*") if not path.is_dir()]
+    for name in sorted(names, key=Path(last).__eq__):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (committed / name).replace(folder / name)
+    shutil.rmtree(committed)

@@ -43,12 +43,13 @@ def adopt(solved: Solved, given: Mapping[int, Tensor]) -> tuple[Solved, list[str
     scale = solved.scale
     for segment in sorted(set(footage.segments.values())):
         members = [n for n, number in footage.segments.items() if number == segment]
-        if not (shared := [n for n in members if n in given]):
+        seen = [view for view in solved.views if view.segment == segment]
+        if not (shared := [n for n in members if n in given]) or not seen:
             continue
         own, theirs = (torch.stack([source[n] for n in shared]) for source in (footage.poses, given))
         change, scaled = fit_segment(own, theirs, scaled=not footage.depths)
         scale = GIVEN_SCALE if scaled else scale
-        moved = [view.transformed(change) for view in solved.views if view.segment == segment]
+        moved = [view.transformed(change) for view in seen]
         level = float(torch.stack([view.disparity.median() for view in moved]).median())
         difference = change.poses(own) - theirs
         errors = difference[:, :3, :3].norm(dim=(1, 2)) / 2**0.5 + level * difference[:, :3, 3].norm(dim=1)

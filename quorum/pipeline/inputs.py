@@ -22,7 +22,7 @@ class Inputs:
     def open(cls, config: InputsConfig, source: Source) -> "Inputs":
         """Refuse at once what cannot belong to the source."""
         depth = DepthImages(config.depth, (source.width, source.height), config.depth_scale) if config.depth else None
-        inputs = cls(depth, GivenPoses(config.poses, source.length_hint) if config.poses else None)
+        inputs = cls(depth, GivenPoses(config.poses, source.input_length) if config.poses else None)
         times = source.listed_times
         start, end = (min(times), max(times)) if times else (source.start, source.start + LONGEST_VIDEO)
         for given in inputs._present():

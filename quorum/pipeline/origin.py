@@ -4,13 +4,14 @@ import hashlib
 import math
 from collections.abc import Generator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from quorum.config.schema import InputsConfig
+from quorum.config import Config
+from quorum.config.load import flatten
 from quorum.errors import QuorumError
-from quorum.sources import Frame, Source, open_source
+from quorum.sources import Frame, Source, display_name, is_live, open_source
 
 if TYPE_CHECKING:
     from quorum.pipeline.result import Run
@@ -21,7 +22,7 @@ SAME_TIME = 1e-4  # seconds; trajectory.txt rounds its timestamps
 
 @dataclass(frozen=True)
 class Origin:
-    """An input, and which of its frames were taken."""
+    """An input, which of its frames were taken, and what was done with them."""
 
     name: str  # an absolute path, a camera's index, or a stream's address without its secrets
     fingerprint: str | None  # None for a camera or a stream
@@ -29,12 +30,24 @@ class Origin:
     end: int | str | None = None
     stride: int = 1
     topic: str | None = None
+    # Whatever decides the result, with files as their fingerprints. Only a run of the same recipe can be resumed.
+    recipe: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, source: Source, chosen: InputsConfig) -> "Origin":
-        """Describe a source that was opened with these settings."""
-        mark = None if source.live else fingerprint(source.files)
-        return cls(source.name, mark, chosen.start, chosen.end, chosen.stride, chosen.topic)
+    def of(cls, source: Source | str, settings: Config, earlier: "Run | None", *, in_place: bool) -> "Origin":
+        """Describe a run of a source, or of the live input of this name. `in_place` says that it replaces `earlier`."""
+        name, mark = (source, None) if isinstance(source, str) else (source.name, fingerprint(source.files))
+        recipe: dict[str, Any] = {"the input": {"fingerprint": mark} if mark else name, "the earlier map": None}
+        if earlier is not None:
+            poses = b"" if in_place else earlier.map.views.T_world_camera.numpy().tobytes()
+            recipe["the earlier map"] = {"fingerprint": hashlib.sha256(poses).hexdigest()}
+        for key, value in flatten(settings.model_dump()):
+            if isinstance(value, Path):
+                recipe[key] = {"fingerprint": fingerprint(sorted(value.iterdir()) if value.is_dir() else [value])}
+            else:
+                recipe[key] = list(value) if isinstance(value, tuple) else value
+        chosen = settings.inputs
+        return cls(name, mark, chosen.start, chosen.end, chosen.stride, chosen.topic, recipe)
 
 
 def fingerprint(files: Sequence[Path]) -> str:
@@ -64,7 +77,9 @@ def frames_of(run: "Run", source: str | Path | None = None) -> Generator[Frame, 
             raise QuorumError(f"this run was made live from {origin.name}, whose frames were not kept")
         if not Path(origin.name).exists():
             raise QuorumError(f"the run's input is no longer at {origin.name}; name its new place with --source")
-    opened = open_source(Path(source or origin.name), origin.start, origin.end, origin.stride, origin.topic)
+    elif is_live(source):
+        raise QuorumError(f"{display_name(source)} is live, so it cannot show the run's frames again")
+    opened = open_source(source or origin.name, origin.start, origin.end, origin.stride, origin.topic)
     if source is None and fingerprint(opened.files) != origin.fingerprint:
         raise QuorumError(f"{origin.name} has changed since the run was made; name the original with --source")
     if (opened.width, opened.height) != (run.camera.width, run.camera.height):
@@ -77,7 +92,7 @@ def frames_of(run: "Run", source: str | Path | None = None) -> Generator[Frame, 
 
 def _checked(source: Source, run: "Run") -> Generator[Frame, None, None]:
     times, count = dict(zip(run.frames.tolist(), run.timestamps.tolist(), strict=True)), 0
-    with closing(source.frames()) as frames:
+    with source, closing(source.frames()) as frames:
         for count, frame in enumerate(frames, 1):
             if abs(times.get(frame.index, frame.timestamp) - frame.timestamp) > SAME_TIME:
                 raise QuorumError(

@@ -30,8 +30,9 @@ CAMERA = "camera.json"
 MAP = "map.safetensors"
 CONFIG = "config.toml"
 SUMMARY = "summary.png"
+PAGE = "report.html"
 REPORT = "report.json"
-RUN_FILES = (TRAJECTORY, FRAMES, INPUT, CAMERA, MAP, CONFIG, SUMMARY, REPORT)
+RUN_FILES = (TRAJECTORY, FRAMES, INPUT, CAMERA, MAP, CONFIG, SUMMARY, PAGE, REPORT)
 
 
 @dataclass
@@ -51,10 +52,13 @@ class Report:
     inputs: list[str] = field(default_factory=list)  # which of intrinsics, depth and poses were given
     dropped: int = 0  # frames of a live input that passed while earlier ones were being tracked
     partial: bool = False  # stopped before the input's end
+    resumed: int = 0  # frames that came from a checkpoint
 
 
 @dataclass(frozen=True)
-class _Input:
+class Taken:
+    """What `input.json` holds."""
+
     origin: Origin | None
     frames: list[int] | None
 
@@ -107,7 +111,8 @@ class Run:
 
     def save(self, folder: str | Path, overwrite: bool = False) -> None:
         """Write the run's files. `overwrite` replaces those of an earlier run, and nothing else."""
-        from quorum.pipeline.summary import draw_summary  # loading and querying should not wait for matplotlib
+        from quorum.pipeline.page import write_page  # both import this module
+        from quorum.pipeline.summary import draw_summary
 
         folder = Path(folder)
         check_output(folder, overwrite)
@@ -115,11 +120,11 @@ class Run:
             write_trajectory(scratch / TRAJECTORY, self.timestamps, self.poses)
             table = np.column_stack([self.input_frames, self.segments])
             np.savetxt(scratch / FRAMES, table, "%d", header="frame segment")
-            (scratch / INPUT).write_text(json.dumps(asdict(_Input(self.origin, self.taken))) + "\n", encoding="utf-8")
+            (scratch / INPUT).write_text(json.dumps(asdict(Taken(self.origin, self.taken))) + "\n", encoding="utf-8")
             write_camera(scratch / CAMERA, self.camera)
             self.map.save(scratch / MAP)
             (scratch / CONFIG).write_text(to_toml(self.config), encoding="utf-8")
-            draw_summary(self, scratch / SUMMARY)
+            write_page(self, scratch / PAGE, draw_summary(self, scratch / SUMMARY))
             report = {"format": FORMAT, "version": VERSION} | asdict(self.report) | _about(self.map)
             (scratch / REPORT).write_text(json.dumps(report, indent=2) + "\n", encoding="utf-8")
 
@@ -127,7 +132,7 @@ class Run:
     def load(cls, folder: str | Path) -> "Run":
         """Read a folder that `save` wrote."""
         folder = Path(folder)
-        header = _read_report(folder)
+        header = read_report(folder)
         if header is None:
             raise QuorumError(f"{folder} is not a run: it has no {REPORT} written by `quorum run`")
         if header.get("version") != VERSION:
@@ -144,7 +149,7 @@ class Run:
         except ValueError as error:
             raise QuorumError(f"the run in {folder} is damaged: {REPORT} or {FRAMES} does not fit it") from error
         camera, config = read_camera(paths[CAMERA]), recall_config(paths[CONFIG])
-        given, world = _read_input(folder), Map.load(paths[MAP])
+        given, world = read_input(folder), Map.load(paths[MAP])
         if given.frames is not None:
             if len(given.frames) != report.frames or not np.isin(frames, given.frames).all():
                 raise QuorumError(f"the run in {folder} is damaged: {INPUT} does not fit it")
@@ -159,7 +164,7 @@ load = Run.load
 
 def check_output(folder: Path, overwrite: bool) -> None:
     """Raise unless a run can be saved in the folder."""
-    if (taken := existing(folder, RUN_FILES)) and _read_report(folder) is None:
+    if (taken := existing(folder, RUN_FILES)) and read_report(folder) is None:
         raise QuorumError(f"{folder} is not a run, and saving one would replace its {taken[0]}; choose another folder")
     check_writable(folder, RUN_FILES, overwrite)
 
@@ -173,16 +178,23 @@ def _about(world: Map) -> dict[str, Any]:
     }
 
 
-def _read_input(folder: Path) -> _Input:
+def is_finished(folder: Path) -> bool:
+    """Return whether a folder holds a run that reached the end of its input."""
+    return (report := read_report(folder)) is not None and not report.get("partial")
+
+
+def read_input(folder: Path) -> Taken:
+    """Return what a saved run says of its input."""
     try:
-        return TypeAdapter(_Input).validate_python(json.loads(current(folder, INPUT).read_bytes()))
+        return TypeAdapter(Taken).validate_python(json.loads(current(folder, INPUT).read_bytes()))
     except FileNotFoundError:  # releases 0.1 and 0.2 did not write it
-        return _Input(None, None)
+        return Taken(None, None)
     except ValueError as error:
         raise QuorumError(f"the run in {folder} is damaged: {INPUT} cannot be read") from error
 
 
-def _read_report(folder: Path) -> dict[str, Any] | None:
+def read_report(folder: Path) -> dict[str, Any] | None:
+    """Return the content of a run's report, or None if the folder holds no run."""
     try:
         report = json.loads(current(folder, REPORT).read_bytes())
     except (FileNotFoundError, NotADirectoryError, ValueError):

@@ -3,8 +3,12 @@
 import math
 import statistics
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from copy import copy
 from dataclasses import replace
+from threading import Lock
+from typing import Any
 
 import cv2
 import numpy as np
@@ -20,10 +24,13 @@ from quorum.field.movability import PROMPTS
 from quorum.field.store import Field
 from quorum.geometry import Camera
 from quorum.geometry.pose import is_rigid
+from quorum.mapping import Map, build_map
 from quorum.mapping.overrides import apply_overrides, read_overrides
 from quorum.matching import CELL
 from quorum.models import text_encoder
-from quorum.pipeline.assembly import Solved, assemble
+from quorum.pipeline.assembly import Solved, assemble, sketch
+from quorum.pipeline.layout import laid_out
+from quorum.pipeline.live import Update, Watch
 from quorum.pipeline.result import Report, Run
 from quorum.pipeline.routes import Route, Tracked, Untracked
 from quorum.pipeline.stack import Stack, load_stack
@@ -49,11 +56,19 @@ def choose_device(name: str | None) -> torch.device:
     return torch.device(name)
 
 
+def working_size(config: Config, size: tuple[int, int]) -> tuple[int, int]:
+    """Return the width and height at which frames of this size are tracked."""
+    width, height = size
+    scale = min(1.0, math.sqrt(config.tracking.pixels / max(width * height, 1)))
+    return CELL * round(scale * width / CELL), CELL * round(scale * height / CELL)
+
+
 class Session:
-    """The online system: call `track` with each frame as it arrives, and `finish` after the last.
+    """The online system: call `track` or `step` with each frame as it arrives, and `finish` after the last.
 
     `camera` is a known calibration at the frames' size. `focal_hint`, in their pixels, is only a start. `stack`
     replaces the configured matcher and networks. `posed` promises a calibration, poses and depth, and skips tracking.
+    With `size`, the frames' own width and height, they may be handed over at their `working_size` already.
     """
 
     def __init__(
@@ -65,9 +80,11 @@ class Session:
         *,
         stack: Stack | None = None,
         posed: bool = False,
+        size: tuple[int, int] | None = None,
     ) -> None:
         self._started = time.perf_counter()
         self.config, self.device = config or Config(), choose_device(device)
+        self._size, self._announced = self._checked(size) if size else (0, 0), size is not None
         native.library(self.device.type)
         self._camera, self._focal, self._posed = camera, focal_hint, posed
         movability = self.config.motion.movability
@@ -79,7 +96,7 @@ class Session:
         self._loading = time.perf_counter() - self._started
         self.route: Route | None = None
         self._result: Run | None = None
-        self._size = self._working_size = (0, 0)
+        self._watch, self._queue, self._lock = Watch(), Lock(), Lock()
         self._previewed = False
         self._given: set[str] = set()
 
@@ -87,6 +104,21 @@ class Session:
     def keyframes(self) -> int:
         """How many keyframes there are so far."""
         return 0 if self.route is None else self.route.keyframes
+
+    @property
+    def state(self) -> Any:
+        """All that the frames have changed, for a checkpoint. It refers to the things that are `outside`."""
+        return self.route, self._semantics, self._size, self._given
+
+    @state.setter
+    def state(self, state: Any) -> None:
+        self.route, self._semantics, self._size, self._given = state
+
+    @property
+    def outside(self) -> dict[str, object]:
+        """The settings and the models, by name."""
+        sections = {f"config.{name}": section for name, section in self.config}
+        return {"config": self.config} | sections | vars(self.stack)
 
     def preview(self, frames: Iterable[Frame]) -> None:
         """Let a calibration network see the first seconds. Without one, `frames` is not read."""
@@ -98,7 +130,8 @@ class Session:
         for frame in frames:
             start = frame.timestamp if start is None else start
             if frame.timestamp - start >= LENS_TIMES[len(focals)]:
-                focals.append(self.stack.lens(frame.image)[0])
+                enlargement = self._size[0] / frame.image.shape[1] if self._announced else 1
+                focals.append(self.stack.lens(frame.image)[0] * enlargement)
             if len(focals) == len(LENS_TIMES):
                 break
         self._focal = statistics.median(focals) if focals else self._focal
@@ -118,8 +151,6 @@ class Session:
         """
         if image.dtype != np.uint8 or image.ndim != 3 or image.shape[2] != 3:
             raise QuorumError(f"a frame must be uint8 RGB of shape (height, width, 3), not {image.dtype} {image.shape}")
-        if self._result is not None:
-            raise QuorumError("this session is finished; start a new one for more frames")
         if not math.isfinite(timestamp):
             raise QuorumError(f"a timestamp must be a finite number of seconds, not {timestamp}")
         if depth is not None and (depth.ndim != 2 or depth.dtype.kind != "f"):
@@ -128,27 +159,84 @@ class Session:
             )
         if pose is not None and not is_rigid(np.asarray(pose)):
             raise QuorumError("a given pose must be a rigid 4x4 matrix")
+        if self._result is not None:
+            raise QuorumError("this session is finished; start a new one for more frames")
         height, width = image.shape[:2]
-        route = self.route or self._start(image)
-        if (width, height) != self._size:
+        if self.route is None and not self._announced:
+            self._size = self._checked((width, height))
+        size = working_size(self.config, self._size)
+        if (width, height) not in (self._size, size if self._announced else None):
             raise QuorumError(f"the frames change size from {self._size[0]}x{self._size[1]} to {width}x{height}")
-        working = np.asarray(cv2.resize(image, self._working_size, interpolation=cv2.INTER_AREA), np.uint8)
+        working = np.asarray(cv2.resize(image, size, interpolation=cv2.INTER_AREA), np.uint8)
         metres = None
         if depth is not None:  # averaging would invent surfaces between near and far
-            small = cv2.resize(depth.astype(np.float32), self._working_size, interpolation=cv2.INTER_NEAREST_EXACT)
+            small = cv2.resize(depth.astype(np.float32), size, interpolation=cv2.INTER_NEAREST_EXACT)
             metres = torch.from_numpy(np.where((small > 0) & (small < MAX_DEPTH), small, np.float32(0)))
-        self._given.update(name for name, value in (("depth", depth), ("poses", pose)) if value is not None)
         given = None if pose is None else torch.tensor(pose, dtype=torch.float64)
-        found = route.add(working, float(timestamp), metres, given)
+        with self._turn():
+            found = (self.route or self._start(image)).add(working, float(timestamp), metres, given)
+            self._given.update(name for name, value in (("depth", depth), ("poses", pose)) if value is not None)
         return None if found is None else found.numpy().copy()
 
-    def _start(self, image: NDArray[np.uint8]) -> Route:
-        height, width = image.shape[:2]
-        scale = min(1.0, math.sqrt(self.config.tracking.pixels / max(width * height, 1)))
-        if scale * min(width, height) < MIN_SIDE:
+    def step(
+        self,
+        image: NDArray[np.uint8],
+        timestamp: float,
+        depth: NDArray[np.floating] | None = None,
+        pose: NDArray[np.float64] | None = None,
+    ) -> Update:
+        """Track a frame, and return with its pose the state of tracking, and what it has changed of earlier poses."""
+        found = self.track(image, timestamp, depth, pose)
+        return self._begun().update(self._watch, found)
+
+    def path(self, start: int = 0) -> dict[int, NDArray[np.float64]]:
+        """Return the live T_world_camera of the tracked frames from `start` on, with all corrections so far."""
+        with self._turn():
+            route = self.route
+            poses = {n: route.pose(n) for n in range(start, len(route.timestamps))} if route else {}
+        return {frame: pose.numpy().copy() for frame, pose in poses.items() if pose is not None}
+
+    @torch.no_grad()
+    def snapshot(self) -> Run:
+        """Return a quick, coarse run of what is known so far, in the frame of the live poses. Any thread may call this.
+
+        It changes nothing, and holds tracking up only while it copies some lists. After `finish` it gives that result.
+        """
+        with self._turn():
+            if self._result is not None:
+                return self._result
+            route, field = self._begun(), self._semantics.field if self._semantics else None
+            gather, given = route.glance(self._size, field and _frozen(field)), dict(route.given)
+            report = self._report(route, [])
+        solved = gather()
+        empty = replace(build_map([], solved.camera, None), encoder=field.language_model if field else None)
+        world = sketch(solved) if solved.views else empty
+        return self._run(solved, {**solved.footage.poses, **given}, world, replace(report, partial=True))
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        """Have the state to oneself. Without the queue, a busy tracker would always get the lock back first."""
+        with self._queue:
+            self._lock.acquire()
+        try:
+            yield
+        finally:
+            self._lock.release()
+
+    def _begun(self) -> Route:
+        if self.route is None:
+            raise QuorumError("there are no frames")
+        return self.route
+
+    def _checked(self, size: tuple[int, int]) -> tuple[int, int]:
+        if min(*size, *working_size(self.config, size)) < MIN_SIDE:
             raise QuorumError(
-                f"{width}x{height} frames are too small or narrow: each side needs {MIN_SIDE} working pixels"
+                f"{size[0]}x{size[1]} frames are too small or narrow: each side needs {MIN_SIDE} working pixels"
             )
+        return size
+
+    def _start(self, image: NDArray[np.uint8]) -> Route:
+        width, height = self._size
         known = self._camera or known_camera(self.config.camera, (width, height))
         if known is not None and (known.width, known.height) != (width, height):
             raise QuorumError(f"the camera is for {known.width}x{known.height} frames, not {width}x{height}")
@@ -159,9 +247,7 @@ class Session:
         focal = self.config.camera.focal or self._focal or FOCAL_PRIOR * max(width, height)
         camera = known or Camera.centred(width, height, focal)
         self._given.update(["intrinsics"] if known else [])
-        self._size = width, height
-        self._working_size = CELL * round(scale * width / CELL), CELL * round(scale * height / CELL)
-        working, stack, semantics = camera.resized(*self._working_size), self.stack, self._semantics
+        working, stack, semantics = camera.resized(*working_size(self.config, self._size)), self.stack, self._semantics
         if self._posed:
             self.route = Untracked(Posed(working, self.config.tracking.keyframe_flow, semantics))
         else:
@@ -170,41 +256,45 @@ class Session:
 
     def finish(self) -> Run:
         """Solve everything once more, and return the final poses with the map."""
-        if self.route is None:
-            raise QuorumError("there are no frames")
-        if self._result is None:
-            # NumPy's and torch's idle threads spin, and when the two take turns that quadruples the time.
-            with torch.no_grad(), threadpool_limits(1, "blas"):
-                self._result = self._collect(self.route)
+        # NumPy's and torch's idle threads spin, and when the two take turns that quadruples the time.
+        with self._turn(), torch.no_grad(), threadpool_limits(1, "blas"):
+            self._result = self._result or self._collect(self._begun())
         return self._result
 
     def _collect(self, route: Route) -> Run:
         solved, warnings = route.finish(self._size, self._semantics.field if self._semantics else None)
-        solved = replace(solved, up_hints=self._up_hints(solved))
+        solved = laid_out(replace(solved, up_hints=self._up_hints(solved)))
         world, change = assemble(solved, self.stack, route.stopwatch)
-        segments, timestamps = solved.footage.segments, solved.footage.timestamps
         poses = {frame: change.poses(pose) for frame, pose in solved.footage.poses.items()}
         if route.given:
             world, poses = world.transformed(change.inverse()), {**solved.footage.poses, **route.given}
-        frames = sorted(poses)
-        report = Report(
-            frames=len(timestamps),
-            tracked=len(frames),
-            keyframes=len(world.views),
-            segments=len(set(segments.values())),
+        return self._run(solved, poses, world, self._report(route, warnings))
+
+    def _report(self, route: Route, warnings: list[str]) -> Report:
+        """Return a report without the counts that `_run` takes from the result."""
+        return Report(
+            frames=len(route.timestamps),
+            tracked=0,
+            keyframes=0,
+            segments=0,
             loops=route.loops,
             seconds=time.perf_counter() - self._started,
             backend=native.backend_name(self.device.type),
-            scale_source=world.scale.source,
+            scale_source="",
             warnings=warnings,
             stages={"loading": self._loading, **route.stopwatch.seconds},
             inputs=sorted(self._given),
         )
+
+    def _run(self, solved: Solved, poses: dict[int, Tensor], world: Map, report: Report) -> Run:
+        frames, segments, timestamps = sorted(poses), solved.footage.segments, solved.footage.timestamps
+        report.tracked, report.keyframes, report.segments = len(frames), len(world.views), len(set(segments.values()))
+        report.scale_source = world.scale.source
         return Run(
             np.array([timestamps[n] for n in frames]),
-            torch.stack([poses[n] for n in frames]).numpy(),
-            np.array(frames),
-            np.array([segments.get(n, 0) for n in frames]),
+            torch.stack([poses[n] for n in frames]).numpy() if frames else np.empty((0, 4, 4)),
+            np.array(frames, np.int64),
+            np.array([segments.get(n, 0) for n in frames], np.int64),
             solved.camera,
             apply_overrides(world, self.movability),
             report,
@@ -216,3 +306,10 @@ class Session:
             return {}
         views = solved.views[:: math.ceil(len(solved.views) / LENS_VIEWS)]
         return {view.frame: lens(solved.footage.images[view.frame])[1] for view in views}
+
+
+def _frozen(field: Field) -> Field:
+    """Return a field that shares this one's tensors, and to which later keyframes make no difference."""
+    frozen = copy(field)
+    vars(frozen).update({name: copy(part) for name, part in vars(field).items() if isinstance(part, list | dict | set)})
+    return frozen

@@ -1,8 +1,5 @@
-"""Working frames kept in an unnamed temporary file, so that memory does not follow the video's length."""
+"""Working frames kept on a shelf, so that memory does not follow the video's length."""
 
-import os
-import tempfile
-import weakref
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -12,26 +9,30 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from quorum.pictures import compress, decompress
+from quorum.shelf import Shelf, release
 
 QUALITY = 95
+RELEASE_AFTER = 1 << 26  # bytes read
 
 
 class Spool:
     """An append-only list of images."""
 
     def __init__(self) -> None:
-        self._file = tempfile.TemporaryFile()  # noqa: SIM115
-        self._ends = [0]
-        weakref.finalize(self, self._file.close)
+        self._shelf, self._read = Shelf(), 0
+        self._files: list[Tensor] = []
 
     def append(self, image: NDArray[Any]) -> None:
         """Store the next frame."""
-        self._file.seek(0, os.SEEK_END)
-        self._ends.append(self._ends[-1] + self._file.write(compress(image, QUALITY)))
+        self._files.append(self._shelf.put(torch.frombuffer(bytearray(compress(image, QUALITY)), dtype=torch.uint8)))
 
     def __getitem__(self, frame: int) -> NDArray[Any]:
-        self._file.seek(self._ends[frame])
-        return decompress(np.frombuffer(self._file.read(self._ends[frame + 1] - self._ends[frame]), np.uint8))
+        file = self._files[frame].numpy()
+        self._read += len(file)
+        if self._read > RELEASE_AFTER:
+            self._read = 0
+            release()
+        return decompress(file)
 
 
 class DepthSpool(Mapping[int, Tensor]):

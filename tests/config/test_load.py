@@ -23,6 +23,34 @@ def test_overrides_win_over_a_file_and_over_each_other(tmp_path):
     assert load_config(config, ["camera.focal=none", "field.enabled=True"]) == Config()
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+def test_a_file_means_the_same_however_it_was_saved(tmp_path, encoding, newline):
+    (tmp_path / "mine.toml").write_text('# café\n\n[inputs]\ntopic = "/é"\n[field]\n', encoding, newline=newline)
+    assert load_config(tmp_path / "mine.toml") == load_config("default", ["inputs.topic=/é"])
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (b"# caf\xe9\n", "save it as UTF-8"),
+        (b"[traking]\nwindow = 4\n", r"'traking\.window'; try tracking\.window$"),
+        (b"[field]\nfocal = 4\n", r"try camera\.focal$"),
+        (b"Pixel = 4\n", r"try tracking\.pixels$"),
+        (b"[kernal]\n", r"try kernel\.mode"),
+    ],
+)
+def test_a_mistake_in_a_file_is_named_with_the_nearest_setting(tmp_path, text, message):
+    (tmp_path / "mine.toml").write_bytes(text)
+    with pytest.raises(QuorumError, match=message):
+        load_config(tmp_path / "mine.toml")
+
+
+def test_a_moment_is_a_frame_number_or_the_text_of_a_time():
+    chosen = load_config("default", ['inputs.start="12"', "inputs.end=01:02:03"]).inputs
+    assert (chosen.start, chosen.end) == (12, "01:02:03")
+
+
 def test_saved_settings_load_back(tmp_path):
     config = load_config("geometry", ["camera.calibration=my data/é=1.json"])
     assert config.camera.calibration == Path("my data/é=1.json")
