@@ -7,7 +7,16 @@ from typing import Annotated
 from typer import Argument, Option
 
 import quorum
-from quorum.cli.options import AsJson, DeviceChoice, EvaluationFolder, Overrides, Overwrite, Preset, evaluation_folder
+from quorum.cli.options import (
+    AsJson,
+    DeviceChoice,
+    Estimate,
+    EvaluationFolder,
+    Overrides,
+    Overwrite,
+    Preset,
+    evaluation_folder,
+)
 from quorum.cli.run import run_with_progress
 from quorum.cli.terminal import show, show_json, tell_problems
 from quorum.errors import QuorumError
@@ -21,9 +30,7 @@ class Given(StrEnum):
 def command(
     root: Annotated[Path, Argument(metavar="ROOT", help="A TUM-layout scene with mover masks, or a folder of them.")],
     output: EvaluationFolder = None,
-    estimate: Annotated[
-        Path | None, Option(metavar="PATH", help="Score this run or folder of runs instead of running.")
-    ] = None,
+    estimate: Estimate = None,
     only: Annotated[Given | None, Option("--input", help="By default both, where a scene has depth.txt.")] = None,
     masks: Annotated[str, Option(metavar="NAME", help="Each scene's folder of mover masks.")] = "moving",
     still: Annotated[bool, Option("--still", help="Take it that nothing moves in a scene without masks.")] = False,

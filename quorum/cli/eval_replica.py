@@ -6,7 +6,16 @@ from typing import Annotated
 from typer import Argument, Option
 
 import quorum
-from quorum.cli.options import AsJson, DeviceChoice, EvaluationFolder, Overrides, Overwrite, Preset, evaluation_folder
+from quorum.cli.options import (
+    AsJson,
+    DeviceChoice,
+    Estimate,
+    EvaluationFolder,
+    Overrides,
+    Overwrite,
+    Preset,
+    evaluation_folder,
+)
 from quorum.cli.run import run_with_progress
 from quorum.cli.terminal import progress_bar, show, show_json, tell, tell_problems
 from quorum.errors import QuorumError
@@ -18,9 +27,7 @@ def command(
         bool, Option("--true-geometry", help="Use the given depth, poses and calibration, on every 11th frame.")
     ] = False,
     output: EvaluationFolder = None,
-    estimate: Annotated[
-        Path | None, Option(metavar="PATH", help="Score this run, or folder of runs, instead of running.")
-    ] = None,
+    estimate: Estimate = None,
     config: Preset = "default",
     overrides: Overrides = None,
     device: DeviceChoice = None,

@@ -3,10 +3,19 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option, Typer
+from typer import Argument, Typer
 
 import quorum
-from quorum.cli.options import AsJson, DeviceChoice, EvaluationFolder, Overrides, Overwrite, Preset, evaluation_folder
+from quorum.cli.options import (
+    AsJson,
+    DeviceChoice,
+    Estimate,
+    EvaluationFolder,
+    Overrides,
+    Overwrite,
+    Preset,
+    evaluation_folder,
+)
 from quorum.cli.run import run_with_progress
 from quorum.cli.terminal import show, show_json, tell_problems
 
@@ -17,9 +26,7 @@ app = Typer(help="Score against ground truth.", no_args_is_help=True)
 def tum(
     root: Annotated[Path, Argument(metavar="ROOT", help="A sequence in the TUM layout, or a folder of them.")],
     output: EvaluationFolder = None,
-    estimate: Annotated[
-        Path | None, Option(metavar="PATH", help="Score this trajectory, run or folder of runs instead of running.")
-    ] = None,
+    estimate: Estimate = None,
     config: Preset = "default",
     overrides: Overrides = None,
     device: DeviceChoice = None,

@@ -9,10 +9,9 @@ import torch
 from torch import Tensor
 
 from quorum.errors import QuorumError
+from quorum.export.files import replacing, write_picture
 from quorum.geometry.view import EARLIER_VISIT, DepthView
 from quorum.mapping.surface import TRUSTED, enlarge, resample
-from quorum.pictures import compress
-from quorum.pipeline.folder import check_writable, staged
 from quorum.pipeline.result import Run
 
 INDEX = "depth.json"
@@ -30,9 +29,9 @@ def export_depth(run: Run, folder: str | Path, overwrite: bool = False) -> Path:
     """
     folder, views, camera = Path(folder), run.map.views, run.camera
     chosen = (views.frames != EARLIER_VISIT).nonzero()[:, 0].tolist()
-    names = [{kind: f"{kind}_{int(views.frames[index]):06d}.png" for kind in KINDS} for index in chosen]
+    numbers = run.numbering[views.frames[chosen].numpy()].tolist()
+    names = [{kind: f"{kind}_{number:06d}.png" for kind in KINDS} for number in numbers]
     files = [name for pair in names for name in pair.values()] + [INDEX]
-    check_writable(folder, files, overwrite)
     medians = torch.tensor([_depth(views[index]).nanmedian() for index in chosen])
     if medians.isnan().all():
         raise QuorumError("the map has no depth: depth needs a camera that moves, not one that only turns")
@@ -40,15 +39,15 @@ def export_depth(run: Run, folder: str | Path, overwrite: bool = False) -> Path:
     usual = STEPS_PER_METRE if metric else _round_down(STEPS_PER_MEDIAN / float(medians.nanmedian()))
 
     entries = []
-    with staged(folder, files) as scratch:
-        for index, pair in zip(chosen, names, strict=True):
+    with replacing(folder, files, rf"({'|'.join(KINDS)})_\d{{6,}}\.png", overwrite) as scratch:
+        for index, number, pair in zip(chosen, numbers, names, strict=True):
             view = views[index]
             depth, confidence = depth_images(view, (camera.height, camera.width))
             steps = min(usual, _round_down(MAX_VALUE / float(depth.max()))) if depth.any() else usual
             values = (depth * steps).round().clamp(1, MAX_VALUE) * (depth > 0)
-            (scratch / pair["depth"]).write_bytes(compress(values.numpy().astype(np.uint16), 100))
-            (scratch / pair["confidence"]).write_bytes(compress(confidence.numpy(), 100))
-            when = {"frame": view.frame, "timestamp": view.timestamp, "segment": view.segment}
+            write_picture(scratch / pair["depth"], values.numpy().astype(np.uint16))
+            write_picture(scratch / pair["confidence"], confidence.numpy())
+            when = {"frame": number, "timestamp": view.timestamp, "segment": view.segment}
             entries.append(when | pair | {"steps_per_unit": steps})
         units = {"units": "metres" if metric else "arbitrary", "scale_source": run.map.scale.source}
         listing = units | {"width": camera.width, "height": camera.height, "keyframes": entries}

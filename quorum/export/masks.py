@@ -5,7 +5,7 @@ from pathlib import Path
 import cv2
 
 from quorum.errors import QuorumError
-from quorum.pipeline.folder import check_writable, staged
+from quorum.export.files import replacing, write_picture
 from quorum.pipeline.result import Run
 
 
@@ -14,10 +14,8 @@ def export_masks(run: Run, folder: str | Path, overwrite: bool = False) -> Path:
     folder, masks = Path(folder), run.map.masks
     if not len(masks):
         raise QuorumError("this map is from a release that did not measure motion; run the video again")
-    names = [f"{frame:06d}.png" for frame in range(len(masks))]
-    check_writable(folder, names, overwrite)
-    with staged(folder, names) as scratch:
+    names = [f"{number:06d}.png" for number in run.numbering]
+    with replacing(folder, names, r"\d{6,}\.png", overwrite) as scratch:
         for frame, name in enumerate(names):
-            picture = cv2.resize(masks[frame].numpy(), (run.camera.width, run.camera.height))
-            (scratch / name).write_bytes(cv2.imencode(".png", picture)[1].tobytes())
+            write_picture(scratch / name, cv2.resize(masks[frame].numpy(), (run.camera.width, run.camera.height)))
     return folder

@@ -63,6 +63,15 @@ def test_an_export_is_replaced_only_when_asked(make_run, tmp_path):
     assert (tmp_path / "depth_000001.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_names_are_the_input_s_and_no_earlier_keyframe_is_left(make_run, tmp_path):
+    export_depth(make_run([0, 1, 2]), tmp_path)
+    run = replace(make_run([0, 1]), taken=[2, 7])
+    index = json.loads(export_depth(run, tmp_path, overwrite=True).read_text())
+    assert [entry["frame"] for entry in index["keyframes"]] == [2, 7]
+    assert sorted(path.name for path in tmp_path.glob("depth_*")) == ["depth_000002.png", "depth_000007.png"]
+    assert len(list(tmp_path.iterdir())) == 5
+
+
 @pytest.mark.parametrize("timestamps", [[], [0, 1]])
 def test_a_map_with_no_depth_is_refused(make_run, tmp_path, timestamps):
     run = make_run(timestamps)

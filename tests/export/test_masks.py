@@ -1,8 +1,10 @@
 from dataclasses import replace
 
 import cv2
+import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 from quorum.errors import QuorumError
 from quorum.export.masks import export_masks
@@ -21,6 +23,21 @@ def test_every_frame_gets_a_picture_of_the_source_size(make_run, tmp_path):
     with pytest.raises(QuorumError, match="already exists"):
         export_masks(run, tmp_path / "masks")
     export_masks(run, tmp_path / "masks", overwrite=True)
+
+
+def test_names_are_the_input_s_and_overwriting_removes_only_an_earlier_export(make_run, tmp_path):
+    run = make_run([0, 1, 2])
+    run.map = replace(run.map, masks=Pictures.pack(torch.zeros(3, 24, 32, dtype=torch.uint8)))
+    export_masks(run, tmp_path)
+    cv2.imwrite(str(tmp_path / "000009.png"), np.zeros((4, 4), np.uint8))
+    (tmp_path / "000001.png").rename(tmp_path / "kept.png")
+    run.taken = [30, 32, 34]
+    with pytest.raises(QuorumError, match="already exists"):
+        export_masks(run, tmp_path)
+    names = sorted(file.stem for file in export_masks(run, tmp_path, overwrite=True).iterdir())
+    assert names == ["000009", "000030", "000032", "000034", "kept"]
+    with Image.open(tmp_path / "000030.png") as picture:
+        assert picture.text == {"Software": "QUORUM export"}
 
 
 def test_a_map_without_masks_is_refused(make_run, tmp_path):

@@ -1,19 +1,42 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
+import torch
+import trimesh
 
 from quorum import QuorumError
 from quorum.export import export_ply
+from quorum.mapping.objects import BestView, Box, MapObject, Observation, Waypoint
+
+
+def read(path):
+    return trimesh.load(path, process=False).metadata["_ply_raw"]["vertex"]["data"]
 
 
 def test_the_file_holds_the_map_s_coloured_points(make_run, tmp_path):
     run = make_run([0, 1, 2])
-    header, body = export_ply(run, tmp_path / "new").read_bytes().split(b"end_header\n", 1)
-    lines = [line.split() for line in header.decode().splitlines()]
-    types = {"float": "<f4", "uchar": "u1"}
-    vertices = np.frombuffer(body, [(line[2], types[line[1]]) for line in lines if line[0] == "property"])
-    assert lines[:3] == [["ply"], ["format", "binary_little_endian", "1.0"], ["element", "vertex", str(len(vertices))]]
+    vertices = read(export_ply(run, tmp_path / "new"))
+    assert vertices.dtype.names == ("x", "y", "z", "red", "green", "blue", "object_id", "motion")
     np.testing.assert_array_equal(np.column_stack([vertices[axis] for axis in "xyz"]), run.map.points()[0].numpy())
     assert np.abs(np.array(vertices[["red", "green", "blue"]].tolist()) - [200, 30, 10]).max() <= 1
+    assert set(vertices[["object_id", "motion"]].tolist()) == {(0, 0)}
+
+
+def test_points_carry_their_object_and_movers_are_added_when_asked(filmed, tmp_path):
+    run, _, _ = filmed()
+    box = Box((0.0, -0.3, 1.2), (0.4, 0.4, 0.05))
+    wall = MapObject(1, "wall", box, torch.ones(4), BestView(0, (0.0, 0.0, 1.0, 1.0)))
+    mover = replace(wall, id=70_000, observed=Observation(moving=True), track=(Waypoint(0, 0.0, box.centre),))
+    objects = wall, replace(wall, id=300, movability=0.9), mover
+    run.map = replace(run.map, objects=objects, members=torch.where(run.map.centres[:, 2] > 2, 1, 300))
+    still, vertices = read(export_ply(run, tmp_path / "a")), read(export_ply(run, tmp_path / "b", movers=True))
+    labels = still[["object_id", "motion"]]
+    assert set(labels[still["z"] > 2.1].tolist()) == {(1, 1)}
+    assert set(labels[still["z"] < 1.9].tolist()) == {(300, 2)}
+    added = vertices[len(still) :]
+    assert set(added[["object_id", "motion"]].tolist()) == {(70_000, 3)}
+    assert [np.ptp(added[axis]) for axis in "xy"] == pytest.approx([0.4, 0.4], abs=0.03)
 
 
 def test_an_existing_file_is_replaced_only_when_asked(make_run, tmp_path):

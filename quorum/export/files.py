@@ -1,0 +1,57 @@
+"""Sets of numbered pictures, whose members differ from one export to the next.
+
+Each picture says in its header that an export wrote it. That tells an earlier export's leftovers from a user's files,
+and needs no list beside them, which readers that take a whole folder would trip over.
+"""
+
+import re
+import struct
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
+
+from quorum.pictures import compress
+from quorum.pipeline.folder import check_writable, staged
+
+MARK = b"Software\0QUORUM export"
+JPEG_QUALITY = 95
+PNG_HEADER, JPEG_HEADER = 33, 20  # bytes: the signature with IHDR, and with JFIF
+
+
+def write_picture(path: Path, picture: NDArray[Any]) -> None:
+    """Write an RGB picture as JPEG, or one of a single channel as PNG."""
+    file = compress(picture, JPEG_QUALITY)
+    if picture.ndim == 2:
+        chunk = b"tEXt" + MARK
+        at, note = PNG_HEADER, struct.pack(">I", len(MARK)) + chunk + struct.pack(">I", zlib.crc32(chunk))
+    else:
+        at, note = JPEG_HEADER, b"\xff\xfe" + struct.pack(">H", len(MARK) + 2) + MARK
+    path.write_bytes(file[:at] + note + file[at:])
+
+
+def is_exported(path: Path) -> bool:
+    """Tell whether `write_picture` wrote a file."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return MARK in file.read(2 * (PNG_HEADER + len(MARK)))
+
+
+@contextmanager
+def replacing(folder: Path, names: Sequence[str], numbered: str, overwrite: bool) -> Iterator[Path]:
+    """Yield a scratch folder as `staged` does, and then remove an earlier export's pictures of other frames.
+
+    `numbered` is a regular expression for the pictures' names, as they are in `names`.
+    """
+    parents = {Path(name).parent for name in names}
+    present = {(parent / path.name).as_posix() for parent in parents for path in (folder / parent).glob("*")}
+    stale = sorted(name for name in present - set(names) if re.fullmatch(numbered, name) and is_exported(folder / name))
+    check_writable(folder, [*names, *stale], overwrite)
+    with staged(folder, names) as scratch:
+        yield scratch
+    for name in stale:
+        (folder / name).unlink(missing_ok=True)
