@@ -29,7 +29,7 @@ from quorum.sources.depth import DEPTH_LIST, TUM_UNITS
 from quorum.sources.tum import read_frame_list, read_trajectory
 
 SAME_MOMENT, MAX_GAP = 0.001, 0.2  # seconds
-HEADER = ("Sequence", "Keyframes scored", "With depth, %", "AbsRel", "Confident, %", "AbsRel there")
+HEADER = ("Sequence", "Keyframes scored", "With depth", "AbsRel", "Confident", "AbsRel there")
 
 
 def read(path: Path) -> Tensor:
@@ -64,14 +64,17 @@ def comparisons(sequence: Path, run: quorum.Run) -> Iterator[tuple[Tensor, Tenso
             yield (depth / truth)[known], read(Path(folder, entry["confidence"]))[known] >= MAPPED
 
 
-def score(sequence: Path, run: quorum.Run) -> list[str]:
+def figures(sequence: Path, run: quorum.Run) -> list[float]:
+    """Return the number of keyframes scored, and the share of pixels and their AbsRel: of all, and of the confident."""
     ratios, sure = zip(*comparisons(sequence, run), strict=True)
     ratio, confident = torch.cat(ratios), torch.cat(sure)
     error = (ratio / ratio[ratio > 0].median() - 1).abs()
-    row = [sequence.name, f"{len(ratios)} of {len(run.map.views)}"]
-    for mask in (ratio > 0, confident):
-        row += [f"{100 * mask.float().mean():.1f}", f"{error[mask].mean():.4f}"]
-    return row
+    return [len(ratios), *(float(x.mean()) for mask in (ratio > 0, confident) for x in (mask.float(), error[mask]))]
+
+
+def score(sequence: Path, run: quorum.Run) -> list[str]:
+    count, *others = figures(sequence, run)
+    return [sequence.name, f"{count} of {len(run.map.views)}", *map(format, others, (".1%", ".4f") * 2)]
 
 
 if __name__ == "__main__":

@@ -87,7 +87,9 @@ def measure_all(jobs: Sequence[tuple[Path, Sequence[Variant]]]) -> Iterator[Resu
             yield from results
 
 
+def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    return "".join(f"| {' | '.join(row)} |\n" for row in (header, ["---"] * len(header), *rows))
+
+
 def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-    for row in (header, ["---"] * len(header), *rows):
-        print(f"| {' | '.join(row)} |")
-    print()
+    print(table(header, rows))
