@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from statistics import fmean, median
 from typing import Any
 
@@ -182,9 +183,7 @@ def visits(bench: Bench) -> str:
     groups = dict.fromkeys(source.parent.name for source in bench.needed(*(f"{group}-again" for group in STILL)))
     for group in bench.finished([name.removesuffix("-again") for name in groups]):
         first = {job.source.name: job for job in bench.jobs(group)}
-        again = [
-            Job(job.source, job.run, ("--map", first[job.source.name].run)) for job in bench.jobs(f"{group}-again")
-        ]
+        again = [replace(job, options=("--map", first[job.source.name].run)) for job in bench.jobs(f"{group}-again")]
         bench.finish(again)
         found = []
         for job in again:

@@ -12,6 +12,7 @@ from quorum.errors import QuorumError
 from quorum.export.files import replacing, write_picture
 from quorum.geometry.view import EARLIER_VISIT, DepthView
 from quorum.mapping.surface import TRUSTED, enlarge, resample
+from quorum.passes import releasing
 from quorum.pipeline.result import Run
 
 INDEX = "depth.json"
@@ -32,7 +33,7 @@ def export_depth(run: Run, folder: str | Path, overwrite: bool = False) -> Path:
     numbers = run.numbering[views.frames[chosen].numpy()].tolist()
     names = [{kind: f"{kind}_{number:06d}.png" for kind in KINDS} for number in numbers]
     files = [name for pair in names for name in pair.values()] + [INDEX]
-    medians = torch.tensor([_depth(views[index]).nanmedian() for index in chosen])
+    medians = torch.tensor([_depth(views[index]).nanmedian() for index in releasing(chosen)])
     if medians.isnan().all():
         raise QuorumError("the map has no depth: depth needs a camera that moves, not one that only turns")
     metric = run.map.scale.metric
@@ -40,7 +41,7 @@ def export_depth(run: Run, folder: str | Path, overwrite: bool = False) -> Path:
 
     entries = []
     with replacing(folder, files, rf"({'|'.join(KINDS)})_\d{{6,}}\.png", overwrite) as scratch:
-        for index, number, pair in zip(chosen, numbers, names, strict=True):
+        for index, number, pair in releasing(zip(chosen, numbers, names, strict=True)):
             view = views[index]
             depth, confidence = depth_images(view, (camera.height, camera.width))
             steps = min(usual, _round_down(MAX_VALUE / float(depth.max()))) if depth.any() else usual
