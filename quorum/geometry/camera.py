@@ -72,6 +72,13 @@ class Camera:
         cx, cy = (self.cx + 0.5) * sx - 0.5, (self.cy + 0.5) * sy - 0.5
         return replace(self, width=width, height=height, fx=self.fx * sx, fy=self.fy * sy, cx=cx, cy=cy)
 
+    def zoomed(self, factor: float) -> "Camera":
+        """Return the camera whose image is this one's, `factor` times as large about its centre."""
+        cx, cy = (
+            c + (factor - 1) * (c - (size - 1) / 2) for c, size in ((self.cx, self.width), (self.cy, self.height))
+        )
+        return replace(self, fx=self.fx * factor, fy=self.fy * factor, cx=cx, cy=cy, readout=self.readout / factor)
+
     def intrinsics(self, device: torch.device | str = "cpu") -> Tensor:
         """Return the float64 vector `fx fy cx cy k1 k2 readout` that the solver works on."""
         values = [self.fx, self.fy, self.cx, self.cy, self.k1, self.k2, self.readout]
