@@ -1,4 +1,4 @@
-"""Map the clip beside this file, ask where some things are, and save a picture."""
+"""Map the clip beside this file, ask where some things are, and save a report."""
 
 from pathlib import Path
 
@@ -22,7 +22,8 @@ def main() -> None:
     for text in QUERIES:
         places = [f"{hit.label} at ({', '.join(f'{x:.1f}' for x in hit.centre)})" for hit in run.query(text)]
         print(f"{text:>16}: {'; '.join(places) or 'not in the map'}")
-    print(f"\nPicture: {OUTPUT / 'summary.png'}")
+    print(f"\nReport: {OUTPUT / 'report.html'}")
+    print("To explore the map in a browser: quorum view runs/demo")
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from torch import Tensor
 from quorum.geometry.pose import inverse, transform
 from quorum.mapping.surface import TRUSTED, flying, resample
 from quorum.pipeline.drawing import Floats, fitted, mark_movers, paint, resized, splat, stroke, tag
-from quorum.pipeline.overview import Overview, Room, edges, frusta, nearest_view, paths
+from quorum.pipeline.overview import OVERLAP, Overview, Room, edges, frusta, nearest_view, paths
 from quorum.pipeline.palette import INK, MOTION, PAGE, PANEL, PATHS, Pixels, depth_colours, field_colours
 from quorum.pipeline.result import Run
 from quorum.pipeline.things import Movers
@@ -95,7 +95,7 @@ class Panels:
         pixels, shown = camera.sees(points)
         depth = points[:, 2].numpy()
         pixels = pixels.where(shown[:, None], -1).numpy()
-        index = splat(pixels, depth, 1.2 * camera.fx * side / depth, (camera.width, camera.height))
+        index = splat(pixels, depth, OVERLAP * camera.fx * side / depth, (camera.width, camera.height))
         return np.append(ahead, -1)[index], np.append(1 / depth, np.float32(0))[index]
 
     def _surface_of(self, index: int) -> tuple[Tensor, Tensor, Tensor]:

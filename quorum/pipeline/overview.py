@@ -25,6 +25,7 @@ OUTLIER_PERCENT, MARGIN = 1, 0.06
 PLAN_CELLS, LAYERS = 48, 40
 COVER = 0.08  # of the map's footprint: what may hang over the camera before it counts as a ceiling
 PATH_POINTS = 2000
+OVERLAP = 1.2  # the side of a drawn voxel, in voxels: their centres are not on a lattice
 CORNERS = np.array(list(product((-0.5, 0.5), repeat=3)))
 EDGES = CORNERS[[(a, a | bit) for a in range(8) for bit in (1, 2, 4) if not a & bit]]
 SHADOW, SHADOW_DEPTH, SHADOW_BLUR = 0.45, 25.0, 6.0  # the darkest share, and pixels of depth and of reach
@@ -80,14 +81,14 @@ class Room:
 
 
 def _roof(points: Floats, low: Floats, high: Floats, eye: float) -> float:
-    """Return the height above the camera at which the map begins to cover more ground than its walls do."""
+    """Return the height above the camera at which the map begins to hide more of itself than its walls do."""
     cells = ((points - low) / (high - low) * (PLAN_CELLS, PLAN_CELLS, LAYERS)).astype(np.int64)
     filled = np.zeros((PLAN_CELLS, PLAN_CELLS, LAYERS), bool)
     filled[tuple(cells[((cells >= 0) & (cells < filled.shape)).all(1)].T)] = True
     step = (high[2] - low[2]) / LAYERS
     # A camera near the floor, or under what it films, must not cut most of the map away.
     first = min(int((max(eye, np.median(points[:, 2]) if len(points) else eye) - low[2]) / step) + 1, LAYERS - 1)
-    covered = np.logical_or.accumulate(filled[..., first:], axis=2).sum((0, 1))
+    covered = np.logical_or.accumulate(filled[filled[..., :first].any(2), first:], axis=1).sum(0)
     over = np.flatnonzero(covered > covered[0] + COVER * filled.any(2).sum())
     return float(low[2] + (first + over[0] - 1) * step) if len(over) else math.inf
 
@@ -104,7 +105,7 @@ class Overview:
         self.scale = float((size / (high - low + 2 * MARGIN * room.radius)).min())  # pixels to a unit
         self._matrix, self._offset = self.scale * axes[:2].T, np.divide(size, 2) - self.scale * (low + high) / 2
         self._pixels, self._depth = self.scale * turned[:, :2] + self._offset, self.scale * turned[:, 2]
-        self._side, self._colours = self.scale * run.map.voxel_size, run.map.colours.numpy()[self.voxels]
+        self._side, self._colours = OVERLAP * self.scale * run.map.voxel_size, run.map.colours.numpy()[self.voxels]
 
     def project(self, points: Floats) -> Floats:
         """Return the pixels (..., 2) of world points (..., 3)."""

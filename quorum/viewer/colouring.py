@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 import torch
+from torch.nn import functional as F
 
 from quorum.geometry.pose import transform
 from quorum.mapping import Answer, Map
@@ -25,6 +26,7 @@ STATUS: dict[str, Colour] = {
 }
 FAINT_TEXTURE, STRONG_TEXTURE = 0.3, 0.85
 UNSTABLE_VIEWS = 48
+FRINGE = 2  # cells
 
 
 class Colouring:
@@ -68,7 +70,9 @@ class Colouring:
             height, width = view.stability.shape
             disparity = resample(view.disparity[..., None], (height, width), "nearest-exact")
             local = self.world.camera.resized(width, height).rays() / disparity
-            chosen = (view.stability < TRUSTED) & (disparity[..., 0] > 0)
+            # A mover's fringe has the depth of what is behind it.
+            inner = F.max_pool2d(view.stability[None], 2 * FRINGE + 1, 1, FRINGE)[0] < TRUSTED
+            chosen = inner & (disparity[..., 0] > 0)
             points.append(transform(view.T_world_camera.float(), local[chosen]))
             values.append(view.stability[chosen])
         return torch.cat(points).numpy(), ramp(torch.cat(values).numpy(), TRUST)

@@ -19,9 +19,8 @@ from quorum.viewer.cloud import FINE_SIDE, SLABS, Cloud
 Mark = tuple[Box, Colour, str]  # with its label
 
 LABELS = 12
-TILT, FIELD_OF_VIEW, DISTANCE = 48.0, math.radians(40), 2.25  # degrees below level; upright; in radii of the room
+TILT, FIELD_OF_VIEW, DISTANCE = 54.0, math.radians(40), 2.4  # degrees below level; upright; in radii of the room
 KEYFRAME_DEPTH, CAMERA_DEPTH = 0.022, 0.075  # in radii of the room
-KEYFRAMES_SHOWN = 1000
 DISC = 0.62  # viser draws a point at twice its size, and discs must overlap to leave no holes
 GAMMA = 2.2  # viser takes the colours of lines as linear
 NO_POINTS, NO_COLOURS = np.empty((0, 3), np.float32), np.empty((0, 3), np.uint8)
@@ -30,8 +29,10 @@ NO_POINTS, NO_COLOURS = np.empty((0, 3), np.float32), np.empty((0, 3), np.uint8)
 class Lines:
     """One node of straight lines, of constant width on the screen."""
 
-    def __init__(self, scene: viser.SceneApi, name: str, width: float) -> None:
-        self.node = scene.add_line_segments(name, np.empty((0, 2, 3)), INK, thickness=width, thickness_units="screen")
+    def __init__(self, server: viser.ViserServer, name: str, width: float) -> None:
+        ends = np.empty((0, 2, 3), np.uint8)  # as colours too: a node that starts with one colour never takes more
+        self.node = server.scene.add_line_segments(name, ends, ends, thickness=width, thickness_units="screen")
+        self._server = server
 
     def toggle(self, event: viser.GuiEvent[viser.GuiCheckboxHandle]) -> None:
         """Show or hide the lines, as a checkbox says."""
@@ -41,15 +42,16 @@ class Lines:
         """Replace the lines by groups of end points (n, 2, 3), each of one colour."""
         ends = np.concatenate([np.empty((0, 2, 3)), *(lines for lines, _ in groups)], dtype=np.float32)
         colours = (255 * (np.reshape([colour for _, colour in groups], (-1, 3)) / 255) ** GAMMA).astype(np.uint8)
-        self.node.points = ends
-        self.node.colors = colours.repeat([2 * len(lines) for lines, _ in groups], axis=0).reshape(-1, 2, 3)
+        with self._server.atomic():
+            self.node.points = ends
+            self.node.colors = colours.repeat([2 * len(lines) for lines, _ in groups], axis=0).reshape(-1, 2, 3)
 
 
 class Marks:
-    """Boxes, the first few of them labelled."""
+    """Boxes, the first few of them labelled at `height`: -0.5 is a box's bottom, and 0.5 its top."""
 
-    def __init__(self, scene: viser.SceneApi, name: str, width: float) -> None:
-        self._lines = Lines(scene, name, width)
+    def __init__(self, server: viser.ViserServer, name: str, width: float, height: float = 0.5) -> None:
+        self._lines, self._height, scene = Lines(server, name, width), height, server.scene
         self._labels = [
             scene.add_label(f"{name}/{n}", "", visible=False, anchor="bottom-center") for n in range(LABELS)
         ]
@@ -58,7 +60,7 @@ class Marks:
         """Replace the boxes, and any further lines."""
         self._lines.draw([*((edges(box), colour) for box, colour, _ in marks), *more])
         for label, (box, _, text) in zip(self._labels, marks, strict=False):
-            label.text, label.position = text, box.centre + box.size[2] / 2 * np.array(box.axes[2])
+            label.text, label.position = text, box.centre + self._height * box.size[2] * np.array(box.axes[2])
         for index, label in enumerate(self._labels):
             label.visible = index < len(marks) and bool(label.text)
 
@@ -72,10 +74,10 @@ class Stage:
         scene.configure_environment_map(None)
         self._slabs = [self._points(f"/map/{index}") for index in range(2 * SLABS)]
         self._unstable = self._points("/unstable")
-        self.path, self.keyframes = Lines(scene, "/path", 3), Lines(scene, "/keyframes", 1)
-        self.tracks, self._camera = Lines(scene, "/tracks", 2), Lines(scene, "/camera", 3)
-        self.hits, self.attention = Marks(scene, "/hits", 2), Marks(scene, "/attention", 2)
-        self.movers, self.selected = Marks(scene, "/movers", 2), Marks(scene, "/selected", 3.5)
+        self.path, self.keyframes = Lines(server, "/path", 3), Lines(server, "/keyframes", 1)
+        self.tracks, self._camera = Lines(server, "/tracks", 2), Lines(server, "/camera", 3)
+        self.hits, self.attention = Marks(server, "/hits", 2), Marks(server, "/attention", 2, 0)
+        self.movers, self.selected = Marks(server, "/movers", 2, -0.5), Marks(server, "/selected", 3.5)
         self._home: Room | None = None
 
     def _points(self, name: str) -> viser.PointCloudHandle:
@@ -86,10 +88,10 @@ class Stage:
     def draw_run(self, run: Run, room: Room) -> None:
         """Draw the path, the keyframes and the movers' tracks."""
         self.path.draw([(joined(run.poses[own, :3, 3]), PATHS[n % len(PATHS)]) for n, own in paths(run).items()])
-        views = run.map.views
-        step = 1 + len(views) // KEYFRAMES_SHOWN
-        poses, earlier = views.T_world_camera[::step].numpy(), views.frames[::step].numpy() == EARLIER_VISIT
-        depth = KEYFRAME_DEPTH * room.radius
+        poses, depth = run.map.views.T_world_camera.numpy(), KEYFRAME_DEPTH * room.radius
+        places = np.hstack([poses[:, :3, 3] / (2 * depth), 2 * poses[:, :3, 2]]).round()
+        apart = np.unique(places, axis=0, return_index=True)[1]  # more would only make a blot
+        poses, earlier = poses[apart], run.map.views.frames.numpy()[apart] == EARLIER_VISIT
         visits = (~earlier, PATHS[0]), (earlier, FAINT)
         self.keyframes.draw([(frusta(poses[own], run.camera, depth), colour) for own, colour in visits])
         tracks = [np.array([point.centre for point in thing.track]) for thing in run.map.objects if thing.track]

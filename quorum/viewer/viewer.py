@@ -130,8 +130,8 @@ class Viewer:
                 self._redraw(shown)
 
     def _redraw(self, shown: Shown) -> None:
+        self._explain(shown)  # first, since this map may lack the mode
         self._stage.draw_cloud(shown.cloud, shown.colouring.colours(self._mode.value, shown.cloud))
-        self._explain(shown)
         report, world = shown.run.report, shown.run.map
         counts = {"frames": report.tracked, "objects": len(notable(world)), "points": len(shown.cloud.points)}
         counts |= {"warnings": len(report.warnings)} if report.warnings else {}

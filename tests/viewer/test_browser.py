@@ -19,20 +19,19 @@ CONNECT = """([url, protocol]) => new Promise(done => {
     socket.onerror = () => done("refused");
 })"""
 RED, HOT = ((180, 0, 0), (255, 50, 50)), ((150, 60, 0), (255, 245, 110))
+BLUE = (0, 150, 190), (150, 230, 255)
 
 pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="no Chromium on PATH")
 
 
 @pytest.fixture(scope="module")
-def served(gallery, markup):
+def served(markup):
     with Viewer(0, markup, points=0) as viewer:
-        viewer.show(gallery)
-        viewer.wait()
         yield viewer
 
 
 @pytest.fixture(scope="module")
-def page(served):
+def page(served, gallery):
     expect.set_options(timeout=60_000)
     with sync_playwright() as driver:
         flags = [f"--{flag}" for flag in (*FLAGS.split(), "enable-unsafe-swiftshader")]
@@ -43,6 +42,8 @@ def page(served):
         page.on("request", lambda request: requests.append(request.url))
         page.goto(served.url)
         page.add_style_tag(content=".mantine-Notification-root { display: none }")  # about software rendering
+        expect(page.get_by_text("Waiting for the map")).to_be_visible()
+        served.show(gallery)
         expect(page.get_by_text("Frame 0 at 0.00 s")).to_be_visible()
         yield page
         browser.close()
@@ -50,12 +51,12 @@ def page(served):
     assert all(url.startswith((served.url, "blob:", "data:")) for url in requests)
 
 
-def shows(page, colours, wanted=True):
+def shows(page, colours, wanted=True, side=9):
     """Return whether the canvas comes to have, or to lack, a patch between two colours."""
     for _ in range(20):
         file = page.screenshot(clip=page.locator("canvas").first.bounding_box())
         picture = cv2.imdecode(np.frombuffer(file, np.uint8), cv2.IMREAD_COLOR_RGB)
-        if cv2.erode(cv2.inRange(picture, *colours), np.ones((9, 9))).any() == wanted:
+        if cv2.erode(cv2.inRange(picture, *colours), np.ones((side, side))).any() == wanted:
             return True
     return False
 
@@ -73,6 +74,7 @@ def colour_by(page, mode):
 def test_the_page_shows_the_map_and_its_title_as_text(page, markup):
     expect(page.locator(".q-head h3")).to_have_text(markup)
     assert shows(page, RED)
+    assert shows(page, BLUE, side=2)  # the path
     assert not page.locator(".tabler-icon-share").count()
 
 

@@ -62,6 +62,15 @@ def test_a_question_stands_through_live_snapshots(viewer, gallery):
     assert not nodes(viewer)["/camera"].visible
 
 
+def test_the_stability_mode_adds_what_was_left_out_as_unstable(gallery):
+    stability = gallery.map.views.stability.clone()
+    stability[0, 10:20, 10:20] = 0.1
+    points, colours = Colouring(replace(gallery.map, views=replace(gallery.map.views, stability=stability))).unstable
+    assert len(points) == 6 * 6
+    np.testing.assert_allclose(points.mean(0), (-17 / 32, -9 / 32, 2), atol=1e-4)
+    assert (colours[:, 0] > 2 * colours[:, 2].astype(int)).all()
+
+
 def test_jobs_that_come_too_fast_give_way_to_the_newest():
     worker, go, done = Worker(), threading.Event(), []
     worker.post("slow", go.wait)
