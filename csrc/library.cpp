@@ -94,3 +94,4 @@ EXPORT quorum_correlate(const Context* context, const Correlate* a) {
 }
 
 #include "network.h"
+#include "grids.h"

@@ -1,6 +1,5 @@
 """Passes over all keyframes or frames, on several threads and in bounded memory."""
 
-import math
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -56,11 +55,8 @@ def releasing(items: Iterable[Item]) -> Iterator[Item]:
 
 def zeros(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
     """Return a tensor to fill in, on disk if it is large."""
-    size = math.prod(shape) * dtype.itemsize
-    if size <= IN_MEMORY:
-        return torch.zeros(shape, dtype=dtype)
-    # NumPy's zeros take no memory while they are only read.
-    return Shelf().put(torch.from_numpy(np.zeros(size, np.uint8))).view(dtype).view(shape)
+    blank = torch.from_numpy(np.zeros(shape, torch.empty(0, dtype=dtype).numpy().dtype))  # no memory until written
+    return blank if blank.nbytes <= IN_MEMORY else Shelf().put(blank)
 
 
 def stacked(grids: Iterable[Tensor], shape: Sequence[int], dtype: torch.dtype) -> Tensor:

@@ -1,12 +1,12 @@
 """What other views say about one view's depth."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
-import cv2
 import numpy as np
 
-from quorum.depth.warp import Grid, Warp, look_up
+from quorum.depth.warp import MIN_DEPTH_RATIO, Grid, Warp
+from quorum.native import grids
 
 TOLERANCE = 0.03  # relative difference in disparity that is still one surface
 CLEARANCE = 0.055  # how far behind a point another view must see to have seen through it
@@ -27,18 +27,20 @@ class Votes(NamedTuple):
     against: Grid  # from views that see through the point, unless it may simply have come or gone
 
 
-def vote(own: Sheet, warp: Warp, others: Iterable[Sheet], later: Iterable[bool]) -> Votes:
-    """Look each point of a view up in other views, which were taken `later` than it or not."""
-    agreeing, shift, *through = np.zeros((4, *own.disparity.shape), np.float32)
-    for seen, other, side in zip(warp(own.disparity), others, later, strict=True):
-        trust = look_up(other.trust, seen, cv2.INTER_NEAREST)
-        difference = look_up(other.disparity, seen, border=cv2.BORDER_REPLICATE) / seen[2] - 1
-        agrees = trust * (np.abs(difference) < TOLERANCE)
-        agreeing += agrees
-        shift += agrees * difference
-        # The nearest of nine, so that a point on the rim of a thing is not seen through for missing it by a pixel.
-        nearest = look_up(cv2.dilate(other.disparity, np.ones((3, 3), np.uint8)), seen, cv2.INTER_NEAREST)
-        through[side] += trust * (nearest < (1 - CLEARANCE) * seen[2])
+def vote(own: Sheet, warp: Warp, others: Grid, later: Grid) -> Votes:
+    """Look each point of a view up in the sheets (n, 2, h, w) of other views, which were taken `later` (n,) or not."""
+    agreeing, shift, *through = out = np.empty((4, *own.disparity.shape), np.float32)
+    grids.call(
+        grids.vote,
+        lines=warp.lines(own.disparity.shape),
+        min_depth_ratio=MIN_DEPTH_RATIO,
+        disparity=own.disparity,
+        others=others,
+        later=later.astype(np.int64),
+        out=out,
+        tolerance=TOLERANCE,
+        clearance=CLEARANCE,
+    )
     # What was measured well and confirmed was there, though it went later. What is absent before and after passed by.
     confirmed = own.trust * np.minimum(agreeing, 1)
     return Votes(agreeing, shift, (through[0] + through[1]) * (1 - confirmed) + 2 * np.minimum(*through))

@@ -5,35 +5,23 @@ ramps. Next to an outline both depths often explain the other views equally well
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import cv2
 import numpy as np
 
 from quorum.depth.agreement import Sheet
-from quorum.depth.photo import PhotoCost, difference
+from quorum.depth.photo import MAX_NEARNESS, PhotoCost, Proposal
 from quorum.depth.planes import FARTHEST, Planes, closeness
 from quorum.depth.warp import Grid, resized
 
 # Costs are in grey levels of mismatch with other views.
-COLOUR_COST = 0.1  # per grey level between a pixel and the cell that a surface comes from
 DOUBT_COST = 1.0  # of a surface from a cell with no trust
-NEARNESS_COST, MAX_NEARNESS = 2.0, 0.15  # per unit of log disparity: the error is nearly always on the near side
 OWN_BONUS, PLANE_BONUS, FLOOD_BONUS = 0.3, 0.5, 1.0
 FLOOD_COST = 0.4  # per cell
-MAX_COLOUR = 40
 SHIFT = 2  # cells; half a patch and the ramp
 PLANE_REACH, PLANE_DENSITY = 3.0, 0.25  # cells, and the share of them on a plane that is full support
 RAMP, LEAST_ROUGHNESS = 6.0, 0.001  # the roughness that halves trust, in that of the view's smoother cells
 SEED_TRUST = 0.5
-
-
-class Proposal(NamedTuple):
-    """A surface for every pixel, the colour where it comes from, and its cost; at any size."""
-
-    disparity: Grid
-    colour: Grid
-    cost: Grid
 
 
 def sharpen(image: Grid, start: Grid, cells: Sheet, planes: Planes, photo: PhotoCost) -> Grid:
@@ -44,16 +32,7 @@ def sharpen(image: Grid, start: Grid, cells: Sheet, planes: Planes, photo: Photo
     proposals = [own, *_shifted(cells, colours, slopes), _flooded(image, cells, colours, slopes)]
     if len(planes.vectors):
         proposals.append(_planar(cells, colours, planes))
-
-    least, disparity = np.full_like(start, np.inf), start.copy()
-    for proposal in proposals:
-        candidate, colour, prior = (resized(grid, start.shape) for grid in proposal)
-        candidate = np.maximum(candidate, FARTHEST * start)
-        total = photo(candidate) + prior + NEARNESS_COST * (candidate / start - 1).clip(-MAX_NEARNESS, MAX_NEARNESS)
-        total += np.float32(COLOUR_COST / 3) * np.minimum(difference(colour, image), 3 * MAX_COLOUR)
-        cv2.copyTo(candidate, (total < least).view(np.uint8), disparity)
-        least = np.minimum(least, total)
-    return cv2.medianBlur(disparity, 5)
+    return cv2.medianBlur(photo.choose(proposals)[0], 5)
 
 
 def flood(image: Grid, seeds: Grid) -> Grid:
@@ -96,7 +75,7 @@ def _flooded(image: Grid, cells: Sheet, colours: Grid, slopes: tuple[Grid, Grid]
     y, x = (resized(place, image.shape) - place.take(source) for place in np.indices((height, width), np.float32))
     disparity = cells.disparity.take(source) + x * slopes[0].take(source) + y * slopes[1].take(source)
     cost = FLOOD_COST * np.sqrt(x * x + y * y) - FLOOD_BONUS
-    return Proposal(disparity, colours.reshape(-1, 4).take(source, 0), cost)
+    return Proposal(disparity, colours.view(np.uint32).take(source)[..., None].view(np.uint8), cost)
 
 
 def _planar(cells: Sheet, colours: Grid, planes: Planes) -> Proposal:

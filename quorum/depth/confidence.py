@@ -1,6 +1,5 @@
 """How far each pixel's depth can be believed."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import cv2
@@ -20,24 +19,29 @@ BENT = 0.25  # of that distance
 WINDOW = np.ones((5, 5), np.uint8)
 
 
-class Draft(NamedTuple):
-    """A view's depth at every pixel, and the pixels that may be static surface; the others have no say."""
+class Drafts(NamedTuple):
+    """The depth of some views at every pixel, each (v, h, w)."""
 
-    sheet: Sheet
-    eligible: Grid
+    disparity: Grid
+    say: Grid  # uint8: 255 times what a pixel counts in another view, and 0 if it may not be static surface
 
 
-def confidence(cells: Cells, index: int, drafts: Sequence[Draft]) -> Grid:
+def say(trust: Grid, eligible: Grid) -> Grid:
+    """Return the `say` of pixels, of which only the `eligible` may be static surface."""
+    result: Grid = cv2.convertScaleAbs(trust, alpha=255 * (1 - FILLED_SAY), beta=255 * FILLED_SAY) * eligible
+    return result
+
+
+def confidence(cells: Cells, index: int, drafts: Drafts) -> Grid:
     """Return a view's confidence at every pixel, from its own measurements and the other views' depth."""
-    own, eligible = drafts[index]
-    if not own.trust.any():
-        return np.zeros_like(own.trust)
-    others = [
-        Sheet(sheet.disparity, (FILLED_SAY + (1 - FILLED_SAY) * sheet.trust) * mask)
-        for sheet, mask in (drafts[other] for other in cells.others[index])
-    ]
-    votes = cells.votes(index, own, others)
-    support = np.maximum(OWN_SAY * own.trust + votes.agreeing - votes.against, 0) * eligible
+    counts = drafts.say[index]
+    own = Sheet(drafts.disparity[index], np.maximum(counts / np.float32(255) - FILLED_SAY, 0) / (1 - FILLED_SAY))
+    sheets = np.empty((len(cells.others[index]), 2, *counts.shape), np.float32)
+    for sheet, other in zip(sheets, cells.others[index], strict=True):
+        sheet[0] = drafts.disparity[other]
+        np.multiply(drafts.say[other], np.float32(1 / 255), out=sheet[1])
+    votes = cells.votes(index, own, sheets)
+    support = np.maximum(OWN_SAY * own.trust + votes.agreeing - votes.against, 0) * (counts > 0)
     result: Grid = np.maximum(support / (support + ENOUGH), GUESSED)
     return result
 

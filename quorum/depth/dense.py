@@ -10,16 +10,18 @@ import torch
 from quorum.depth.agreement import TOLERANCE, Sheet
 from quorum.depth.borders import sharpen
 from quorum.depth.cells import Cells, tracked
-from quorum.depth.confidence import Draft, bridges, confidence, hanging
+from quorum.depth.confidence import Drafts, bridges, confidence, hanging, say
 from quorum.depth.movers import place_movers
 from quorum.depth.photo import UNEXPLAINED, PhotoCost, with_alpha
-from quorum.depth.planes import MEASURED
-from quorum.depth.sensor import overlay, sensed
+from quorum.depth.planes import MEASURED, Planes
+from quorum.depth.sensor import overlay
 from quorum.depth.warp import Grid, resized
 from quorum.field.store import Field
 from quorum.geometry.view import DepthView, Footage
+from quorum.passes import each, zeros
 
 PHOTO_VIEWS = 4
+CODE_CHANNELS = 32  # the leading ones tell regions apart
 SENSED_MOVER = 0.45  # right, but not for the static map
 
 
@@ -33,21 +35,30 @@ def densify(views: Sequence[DepthView], footage: Footage, field: Field | None) -
 
 
 def _densify_segment(views: Sequence[DepthView], footage: Footage, field: Field | None) -> Iterator[DepthView]:
-    sensors = [
-        sensed(footage.depths[view.frame].numpy(), view.image.shape) if view.frame in footage.depths else None
-        for view in views
-    ]
-    cells = Cells(views, footage, sensors)
-    drafts = [_draft(cells, index, sensor, field) for index, sensor in enumerate(sensors)]
-    for index, (view, draft, sensor) in enumerate(zip(views, drafts, sensors, strict=True)):
-        belief = confidence(cells, index, drafts)
-        if sensor:
-            belief = np.where(sensor.trust > 0, np.where(belief > 0.5, 1, SENSED_MOVER), belief).astype(np.float32)
-        yield replace(view, disparity=torch.from_numpy(draft.sheet.disparity), confidence=torch.from_numpy(belief))
+    cells, shape = Cells(views, footage), (len(views), *views[0].image.shape[:2])
+    disparity, beliefs = zeros(shape, torch.float32), zeros(shape, torch.float32)
+    drafts, observed = Drafts(disparity.numpy(), zeros(shape, torch.uint8).numpy()), []
+
+    def inputs() -> Iterator[tuple[int, Planes, Sheet | None, Grid | None]]:
+        for index, (view, planes) in enumerate(zip(views, cells.planes(), strict=True)):
+            codes = None
+            if field is not None and view.frame in field:
+                codes = field.codes(view.frame)[..., :CODE_CHANNELS].cpu().contiguous().numpy()
+            yield index, planes, cells.sensor(index), codes
+
+    for index, (sheet, eligible) in enumerate(each(lambda given: _draft(cells, *given), inputs())):
+        drafts.disparity[index], drafts.say[index] = sheet.disparity, say(sheet.trust, eligible)
+        observed += [index] * bool(sheet.trust.any())
+    for index, belief in zip(observed, each(lambda index: confidence(cells, index, drafts), observed), strict=True):
+        sensor = cells.sensor(index)
+        beliefs[index] = torch.from_numpy(
+            np.where(sensor.trust > 0, np.where(belief > 0.5, 1, SENSED_MOVER), belief) if sensor else belief
+        )
+    return (replace(view, disparity=disparity[n], confidence=beliefs[n]) for n, view in enumerate(views))
 
 
-def _draft(cells: Cells, index: int, sensor: Sheet | None, field: Field | None) -> Draft:
-    """Return a view's disparity at every pixel."""
+def _draft(cells: Cells, index: int, planes: Planes, sensor: Sheet | None, codes: Grid | None) -> tuple[Sheet, Grid]:
+    """Return a view's disparity at every pixel, and the pixels that may be static surface."""
     view, others, moving = cells.views[index], cells.others[index][:PHOTO_VIEWS], cells.moving[index]
     size = view.image.shape[:2]
 
@@ -55,24 +66,24 @@ def _draft(cells: Cells, index: int, sensor: Sheet | None, field: Field | None) 
         return resized(mask.view(np.uint8), size, cv2.INTER_NEAREST) > 0
 
     if sensor and sensor.trust.all():
-        return Draft(sensor, ~pixels(moving))
-    surface, planes = cells.filled(index, field)
+        return sensor, ~pixels(moving)
+    surface = cells.filled(index, planes, codes)
     start, trust = (resized(grid, size) for grid in surface)
     eligible = ~pixels(moving | bridges(surface))
     if sensor:
         eligible = np.where(sensor.trust > 0, ~pixels(moving), eligible & ~hanging(start))
-        return Draft(overlay(sensor, Sheet(start, trust)), eligible)
+        return overlay(sensor, Sheet(start, trust)), eligible
     if view.disparity.shape == size:  # a learned matcher's upsampling is a better start, where its cell was kept
         kept = np.abs(surface.disparity / cells.measured[index].disparity - 1) < TOLERANCE
         start = np.where(pixels(kept & (surface.trust > MEASURED)), tracked(view).disparity, start)
     if not others or not trust.any():
-        return Draft(Sheet(start, trust), eligible & ~hanging(start))
+        return Sheet(start, trust), eligible & ~hanging(start)
 
     image, *pictures = (with_alpha(cells.views[i].image.numpy()) for i in (index, *others))
-    photo = PhotoCost(image, pictures, cells.warp([index] * len(others), others, size), start, surface.trust)
+    photo = PhotoCost(image, pictures, cells.outward[index][:PHOTO_VIEWS], surface)
     static = sharpen(image, start, surface, planes, photo)
     mismatch = photo.mismatch(static)
     # What was filled in must at least look the same from elsewhere. A mover that tracking missed does not.
     eligible &= (pixels(cells.measured[index].trust > MEASURED) | (mismatch < UNEXPLAINED)) & ~hanging(static)
     disparity = place_movers(image, static, mismatch, moving, cells.repeated(index)) if moving.any() else static
-    return Draft(Sheet(disparity, trust), eligible)
+    return Sheet(disparity, trust), eligible

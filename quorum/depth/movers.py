@@ -2,7 +2,6 @@
 
 import cv2
 import numpy as np
-from scipy import ndimage
 
 from quorum.depth.borders import flood
 from quorum.depth.photo import EXPLAINED, UNEXPLAINED
@@ -25,10 +24,13 @@ def place_movers(image: Grid, static: Grid, mismatch: Grid, moving: Grid, repeat
     waits = waiting > IN_FRONT * static
     core = (cv2.erode(within, np.ones((2 * MARGIN + 1,) * 2, np.uint8)) > 0) & (waits | (mismatch > UNEXPLAINED))
     scene = (within == 0) | ((mismatch < EXPLAINED) & ~core)
-    labels, _ = ndimage.label(flood(image, scene + 2 * core) == 2)
+    _, labels, stats, _ = cv2.connectedComponentsWithStats(
+        np.uint8(flood(image, scene + 2 * core) == 2), connectivity=4
+    )
     result = static.copy()
-    for label, box in enumerate(ndimage.find_objects(labels), 1):
+    for label, (left, top, width, height, _) in enumerate(stats[1:].tolist(), 1):
+        box = slice(top, top + height), slice(left, left + width)
         mover = labels[box] == label
         contact = np.percentile(static[box][mover], CONTACT)
-        result[box][mover] = contact * (CUT_OFF if box[0].stop == len(static) else 1)
+        result[box][mover] = contact * (CUT_OFF if top + height == len(static) else 1)
     return np.where((labels > 0) & waits, waiting, result)

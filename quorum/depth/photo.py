@@ -1,53 +1,87 @@
 """How well a depth image explains the colours that other views saw."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 
-from quorum.depth.warp import Grid, Warp, look_up, resized
+from quorum.depth.agreement import Sheet
+from quorum.depth.planes import FARTHEST
+from quorum.depth.warp import MIN_DEPTH_RATIO, Grid, Warp, resized
+from quorum.native import grids
 
 WORST = 15.0  # grey levels; also the cost where no view sees the point
 MAX_EXPOSURE_CHANGE = 40
+UNLIKE = np.array([1, 1, 1, 4], np.float32)  # by channel; alpha is 0 outside the other image
 EXPOSURE_WINDOW = 15  # cells
 EXPLAINED, UNEXPLAINED = 2.5, 6.0  # a mismatch that is noise, and one that is another surface
 BEST_SHARE = 0.6  # of the best view in the cost; the second best has the rest
+SAME = 0.005  # relative difference in disparity that the other views cannot tell
+# Costs are in grey levels of mismatch with other views.
+COLOUR_COST, MAX_COLOUR = 0.1, 40.0  # per grey level between a pixel and the cell that a surface comes from
+NEARNESS_COST, MAX_NEARNESS = 2.0, 0.15  # per unit of log disparity: the error is nearly always on the near side
+
+
+class Proposal(NamedTuple):
+    """A surface for every pixel, the colour where it comes from, and its cost; at any size."""
+
+    disparity: Grid
+    colour: Grid
+    cost: Grid
 
 
 def with_alpha(image: Grid) -> Grid:
-    """Return an RGB image with a fourth channel of 255, by which it differs from anything outside another image."""
+    """Return an RGB image with a fourth channel of 255, so that a pixel is one word."""
     return cv2.cvtColor(image, cv2.COLOR_RGB2RGBA)
-
-
-def difference(a: Grid, b: Grid) -> Grid:
-    """Return the uint8 sum of absolute differences (h, w) between images of four channels."""
-    return cv2.transform(cv2.absdiff(a, b), np.ones((1, 4), np.float32))
 
 
 class PhotoCost:
     """Compares one image with others through a depth image. Only the best two count, as the rest may be occluded."""
 
-    def __init__(self, image: Grid, others: Sequence[Grid], warp: Warp, disparity: Grid, trust: Grid) -> None:
-        """Learn each image's exposure through a rough `disparity` (h, w), where the cells' `trust` is high."""
-        self.others, self.warp, self.references = others, warp, []
-        window = (EXPOSURE_WINDOW, EXPOSURE_WINDOW)
-        for other, seen in zip(others, warp(disparity), strict=True):
-            found, own = (resized(picture, trust.shape, cv2.INTER_NEAREST) for picture in (look_up(other, seen), image))
-            alike = difference(found, own) < 3 * MAX_EXPOSURE_CHANGE
-            weight: Grid = cv2.merge([alike * (trust + np.float32(0.05))] * 4)
-            change = cv2.blur(weight * (found.astype(np.float32) - own), window) / (cv2.blur(weight, window) + 1e-3)
-            change[..., 3] = 0
-            self.references.append(cv2.add(image, resized(change, image.shape), dtype=cv2.CV_8U))
+    def __init__(self, image: Grid, others: Sequence[Grid], warp: Warp, cells: Sheet) -> None:
+        """Learn each RGBA image's exposure through the disparity of `cells`, where their trust is high."""
+        self.image, self.others, self.lines = image, np.stack(others), warp.lines(image.shape)
+        self.references, window = np.empty_like(self.others), (EXPOSURE_WINDOW, EXPOSURE_WINDOW)
+        own = resized(image, cells.trust.shape, cv2.INTER_AREA).astype(np.float32)
+        for other, reference, (x, y, _) in zip(others, self.references, warp(cells.disparity), strict=True):
+            change = cv2.remap(resized(other, own.shape, cv2.INTER_AREA), x, y, cv2.INTER_LINEAR) - own
+            alike = np.abs(change) @ UNLIKE < 3 * MAX_EXPOSURE_CHANGE
+            change[..., 3] = 1
+            sums = cv2.blur(change * (alike * (cells.trust + np.float32(0.05)))[..., None], window)
+            biased = cv2.convertScaleAbs(sums / (sums[..., 3:] + 1e-3), beta=128)
+            cv2.addWeighted(image, 1, resized(biased, image.shape), 1, -128, reference)
 
     def mismatch(self, disparity: Grid) -> Grid:
         """Return the mismatch (h, w) with the best view alone, without the thin lines that outlines leave in it."""
-        return cv2.medianBlur(self(disparity, best_share=1), 5)
+        return cv2.medianBlur(self.choose([Proposal(disparity, self.image, np.zeros_like(disparity))], 1.0)[1], 5)
 
-    def __call__(self, disparity: Grid, best_share: float = BEST_SHARE) -> Grid:
-        """Return the mismatch (h, w) in grey levels."""
-        best: Grid = np.full(disparity.shape, round(3 * WORST), np.uint8)
-        second = best
-        for other, reference, seen in zip(self.others, self.references, self.warp(disparity), strict=True):
-            cost = difference(look_up(other, seen), reference)
-            best, second = cv2.min(best, cost), cv2.min(second, cv2.max(best, cost))
-        return cv2.addWeighted(best, best_share / 3, second, (1 - best_share) / 3, 0, dtype=cv2.CV_32F)
+    def choose(self, proposals: Sequence[Proposal], best_share: float = BEST_SHARE) -> Grid:
+        """Return each pixel's cheapest disparity and its cost, (2, h, w). The first proposal is the one to beat."""
+        height, width = self.image.shape[:2]
+        candidates, priors = np.empty((2, len(proposals), height, width), np.float32)
+        colours, out = np.empty((*priors.shape, 4), np.uint8), np.empty((2, height, width), np.float32)
+        for stack, parts in zip((candidates, colours, priors), zip(*proposals, strict=True), strict=True):
+            for layer, part in zip(stack, parts, strict=True):
+                cv2.resize(part.astype(stack.dtype, copy=False), (width, height), layer)
+        grids.call(
+            grids.choose,
+            lines=self.lines,
+            min_depth_ratio=MIN_DEPTH_RATIO,
+            others=self.others,
+            references=self.references,
+            image=self.image,
+            candidates=candidates,
+            colours=colours,
+            priors=priors,
+            out=out,
+            worst=WORST,
+            best_share=best_share,
+            same=SAME,
+            farthest=FARTHEST,
+            nearness_cost=NEARNESS_COST,
+            max_nearness=MAX_NEARNESS,
+            colour_cost=COLOUR_COST,
+            max_colour=MAX_COLOUR,
+        )
+        return out

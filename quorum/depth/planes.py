@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
-from scipy import ndimage
 
 from quorum.depth.agreement import Sheet
 from quorum.depth.warp import Grid
@@ -27,6 +26,7 @@ MIN_RIM = 4  # its cells squared, over the region's: a short rim does not fix a 
 BEHIND_COST = 1.5  # of a rim cell behind a plane, in cells on it
 MIN_RIM_SHARE, MIN_EXPLAINED = 0.08, 0.5  # of a rim: on each plane, and on all
 SQUARE_TO, SQUARE_TRIALS = 2, 24  # the largest planes, and the planes tried at right angles to each
+PAIRS = np.random.default_rng(0).random((2, SQUARE_TO, SQUARE_TRIALS))  # of points, as shares of the way through them
 SQUARE_MERIT = 0.6  # against a plane that was found at large
 FARTHEST = 0.3  # a plane is not followed past this share of the disparity around it
 PLANE_TRUST = 0.6
@@ -50,16 +50,17 @@ def find_planes(points: Sequence[Grid], trusts: Sequence[Grid], known: Grid, thi
     The points are about 1 away. `known` planes (n, 3) are tried beside those through random triples of nearby cells.
     """
     cloud, measured = np.stack(points), np.stack(trusts) > MEASURED
-    cells, random = np.argwhere(measured), np.random.default_rng(0)
+    cells, random = np.flatnonzero(measured), np.random.default_rng(0)
     if not len(cells):
         return np.empty((0, 3), np.float32)
     reach = np.array([0, TRIAL_REACH, TRIAL_REACH])
-    near = random.choice(cells, (TRIALS, 1)) + random.integers(-reach, reach + 1, (TRIALS, DRAWS, 3))
+    near = np.stack(np.unravel_index(random.choice(cells, (TRIALS, 1)), measured.shape), -1)
+    near = near + random.integers(-reach, reach + 1, (TRIALS, DRAWS, 3))
     index = tuple(np.moveaxis(near.clip(0, np.array(measured.shape) - 1), -1, 0))
     first = np.argsort(~measured[index], 1, kind="stable")[:, :3, None]
     triples = np.take_along_axis(cloud[index], first, 1).astype(np.float64)
     planes = np.concatenate([known, _solve(triples.transpose(0, 2, 1) @ triples, triples.sum(1))])
-    sample = cloud[tuple(random.choice(cells, POINTS).T)]
+    sample = cloud.reshape(-1, 3)[random.choice(cells, POINTS)]
     squares = (sample[:, :, None] * sample[:, None]).reshape(-1, 9)
     across = np.ascontiguousarray(sample.T)
     for slack in (2, 1):
@@ -75,8 +76,11 @@ def find_planes(points: Sequence[Grid], trusts: Sequence[Grid], known: Grid, thi
 
 def closeness(ratio: Grid, thickness: float) -> Grid:
     """Return how closely points lie on a plane, in [0, 1], given its disparity over theirs."""
-    close: Grid = np.maximum(1 - np.square((ratio - 1) / np.float32(thickness)), 0)
-    return close
+    close: Grid = ratio - 1
+    close *= close
+    close *= np.float32(-1 / thickness**2)
+    close += 1
+    return np.maximum(close, 0, out=close)
 
 
 def span_blanks(cells: Sheet, planes: Planes, joined: Sequence[Grid], moving: Grid) -> Sheet:
@@ -90,7 +94,7 @@ def span_blanks(cells: Sheet, planes: Planes, joined: Sequence[Grid], moving: Gr
     blank = (cells.trust < MEASURED) & ~moving
     for axis, joint in enumerate(joined):
         blank &= np.insert(joint, 0, 1, axis) > MIN_JOINT
-    labels, _ = ndimage.label(blank)
+    labels = cv2.connectedComponents(blank.view(np.uint8), connectivity=4)[1]
     disparity, trust = cells.disparity.copy(), cells.trust.copy()
     for label in np.flatnonzero(np.bincount(labels.ravel())[1:] >= MIN_REGION) + 1:
         region = labels == label
@@ -120,7 +124,7 @@ def _explain(rim: Grid, planes: Planes) -> tuple[Grid, float]:
 
 def _square_to(planes: Grid, points: Grid) -> Grid:
     """Return planes (n, 3) through random pairs of points at right angles to other planes, as fronts are to floors."""
-    a, b = np.random.default_rng(0).choice(points, (2, len(planes), SQUARE_TRIALS))
+    a, b = points[(PAIRS[:, : len(planes)] * len(points)).astype(np.intp)]
     normals = np.cross(b - a, planes[:, None]).reshape(-1, 3)
     offsets = (normals * a.reshape(-1, 3)).sum(1, keepdims=True)
     squared: Grid = np.divide(normals, offsets, out=np.zeros_like(normals), where=offsets != 0)

@@ -1,9 +1,11 @@
 """Filling a grid with a thin plate that may break at edges. A plane's disparity is linear, so it costs nothing."""
 
+from collections import defaultdict
+
 import numpy as np
-from scipy.linalg import solveh_banded
 
 from quorum.depth.warp import Grid
+from quorum.native.grids import solve_banded
 
 STIFFNESS = 1.0
 TENSION = 0.004  # levels off a slope that runs on far past its last measurement
@@ -18,14 +20,13 @@ def plate(values: Grid, weights: Grid, right: Grid, down: Grid) -> Grid:
     height, width = values.shape
     if width > height:  # the band of the matrix is two rows wide
         return np.ascontiguousarray(plate(values.T, weights.T, down.T, right.T).T)
-    diagonals = {0: weights.astype(np.float64) + ANCHOR}
+    diagonals = defaultdict(lambda: np.zeros((height, width)), {0: weights.astype(np.float64) + ANCHOR})
 
     def penalise(strength: Grid, *stencil: tuple[int, int, float]) -> None:
         rows, columns = strength.shape
         for n, (y, x, a) in enumerate(stencil):
             for v, u, b in stencil[n:] if strength.size else ():
-                diagonal = diagonals.setdefault((v - y) * width + u - x, np.zeros((height, width)))
-                diagonal[y : y + rows, x : x + columns] += a * b * strength
+                diagonals[(v - y) * width + u - x][y : y + rows, x : x + columns] += a * b * strength
 
     penalise(TENSION * right, (0, 0, 1), (0, 1, -1))
     penalise(TENSION * down, (0, 0, 1), (1, 0, -1))
@@ -33,9 +34,6 @@ def plate(values: Grid, weights: Grid, right: Grid, down: Grid) -> Grid:
     penalise(STIFFNESS * np.minimum(down[1:], down[:-1]), (0, 0, 1), (1, 0, -2), (2, 0, 1))
     square = np.minimum(np.minimum(right[1:], right[:-1]), np.minimum(down[:, 1:], down[:, :-1]))
     penalise(2 * STIFFNESS * square, (0, 0, 1), (0, 1, -1), (1, 0, -1), (1, 1, 1))
-    band = np.zeros((max(diagonals) + 1, height * width), order="F")
-    for offset, diagonal in diagonals.items():
-        band[offset] = diagonal.ravel()
-    pull = ((weights + ANCHOR) * values).astype(np.float64).ravel()
-    surface: Grid = solveh_banded(band, pull, overwrite_ab=True, lower=True, check_finite=False)
+    band = np.stack(list(diagonals.values())).reshape(-1, height * width)
+    surface = solve_banded(list(diagonals), band, ((weights + ANCHOR) * values).ravel())
     return surface.reshape(height, width).astype(np.float32)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -58,4 +59,5 @@ class Footage:
 
     def transformed(self, change: Similarity) -> "Footage":
         """Return the same footage in another world frame."""
-        return replace(self, poses={frame: change.poses(pose) for frame, pose in self.poses.items()})
+        poses = change.poses(torch.stack(list(self.poses.values()))).unbind() if self.poses else ()
+        return replace(self, poses=dict(zip(self.poses, poses, strict=True)))

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from quorum.errors import QuorumError
+from quorum.passes import releasing
 from quorum.pictures import compress, decompress
 
 JPEG_QUALITY = 92
@@ -23,7 +24,11 @@ class Pictures:
     @classmethod
     def pack(cls, images: Iterable[Tensor] = ()) -> "Pictures":
         """Store RGB images (h, w, 3) as JPEG, and grey ones (h, w) without loss."""
-        files = [compress(image.numpy(), JPEG_QUALITY) for image in images]
+        files: list[bytes] = []
+        last = None
+        for image in releasing(images):  # where nothing moves, one blank mask comes again and again
+            files.append(files[-1] if image is last else compress(image.numpy(), JPEG_QUALITY))
+            last = image
         data = torch.from_numpy(np.frombuffer(bytearray().join(files), np.uint8))
         return cls(data, torch.tensor([len(file) for file in files], dtype=torch.int64).cumsum(0))
 

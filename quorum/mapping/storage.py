@@ -3,13 +3,12 @@
 import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any
 from uuid import uuid4
 
 import torch
 from pydantic import TypeAdapter, ValidationError
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
 from torch import Tensor
 
 from quorum.errors import QuorumError
@@ -20,12 +19,22 @@ from quorum.mapping.objects import BestView, Box, Change, MapObject, Observation
 from quorum.mapping.pictures import Pictures
 from quorum.mapping.views import PackedViews
 from quorum.mapping.voxels import Voxels
+from quorum.shelf import release
 
 if TYPE_CHECKING:
     from quorum.mapping.map import Map
 
 FORMAT = "quorum-map"
 VERSION = 2
+PIECE = 1 << 23  # elements that are written at once
+TYPE_NAMES = {
+    torch.float64: "F64",
+    torch.float32: "F32",
+    torch.float16: "F16",
+    torch.int64: "I64",
+    torch.int32: "I32",
+    torch.uint8: "U8",
+}
 LAYOUT: dict[str, tuple[torch.dtype, tuple[str | int, ...]]] = {  # a name is the same size wherever it appears
     "views.frames": (torch.int64, ("v",)),
     "views.timestamps": (torch.float64, ("v",)),
@@ -95,12 +104,30 @@ def write(path: Path, world: "Map") -> None:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
-            partial.write_bytes(save(tensors, metadata))
+            with partial.open("wb") as file:
+                _stream(file, tensors, metadata)
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)
     except OSError as error:
         raise QuorumError(f"Cannot write the map {path}: {error.strerror}.") from error
+
+
+def _stream(file: IO[bytes], tensors: dict[str, Tensor], metadata: dict[str, str]) -> None:
+    """Write safetensors a piece at a time. The library would bring all that is on a shelf into memory at once."""
+    ordered = sorted(tensors.items(), key=lambda item: -item[1].itemsize)  # which keeps each aligned
+    header: dict[str, Any] = {"__metadata__": metadata}
+    end = 0
+    for name, tensor in ordered:
+        start, end = end, end + tensor.nbytes
+        header[name] = {"dtype": TYPE_NAMES[tensor.dtype], "shape": tensor.shape, "data_offsets": [start, end]}
+    text = json.dumps(header).encode()
+    text += b" " * (-len(text) % 8)
+    file.write(len(text).to_bytes(8, "little") + text)
+    for _, tensor in ordered:
+        for piece in tensor.flatten().split(PIECE):
+            file.write(piece.numpy().data)
+            release()
 
 
 def read(path: Path) -> tuple[dict[str, Any], int]:

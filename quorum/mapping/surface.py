@@ -5,13 +5,17 @@ A cell is an element of a view's disparity: a pixel of its image, or in a map of
 
 import math
 
+import cv2
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional as F
 
 from quorum.geometry import Camera
 from quorum.geometry.pose import transform
 from quorum.mapping.views import PackedViews
+from quorum.passes import each, releasing, stacked
 
 TRUSTED = 0.5  # least confidence and stability
 FAR = 6.0  # in median depths of the view; depth error grows with the square of depth
@@ -37,36 +41,45 @@ def flying(disparity: Tensor) -> Tensor:
     Such a cell is far from both its neighbours along a row or column. So is a floor seen at a grazing angle, but a
     plane's disparity is linear in the image, over the neighbours as well.
     """
-    return _flying_along_columns(disparity) | _flying_along_columns(disparity.T).T
+    return torch.from_numpy(_flying_along_columns(disparity.numpy()) | _flying_along_columns(disparity.numpy().T).T)
 
 
-def _flying_along_columns(disparity: Tensor) -> Tensor:
+@np.errstate(invalid="ignore")
+def _flying_along_columns(disparity: NDArray[np.float32]) -> NDArray[np.bool_]:
     if len(disparity) < 3:
-        return torch.zeros_like(disparity, dtype=torch.bool)
-    steps = disparity.diff(dim=0)
-    steps = torch.cat([steps[:1], steps[:1], steps, steps[-1:], steps[-1:]])
-    sizes, bends = steps.abs(), steps.diff(dim=0).abs()
-    apart = torch.minimum(sizes[1:-2], sizes[2:-1]) > EDGE_STEP * disparity
-    return apart & (bends[:-2].maximum(bends[1:-1]).maximum(bends[2:]) > PLANE_BEND * disparity)
+        return np.zeros(disparity.shape, bool)
+    steps = np.diff(disparity, axis=0)
+    steps = np.concatenate([steps[:1], steps[:1], steps, steps[-1:], steps[-1:]])
+    sizes, bends = np.abs(steps), np.abs(np.diff(steps, axis=0))
+    apart = np.minimum(sizes[1:-2], sizes[2:-1]) > EDGE_STEP * disparity
+    return apart & (np.maximum(np.maximum(bends[:-2], bends[1:-1]), bends[2:]) > PLANE_BEND * disparity)
 
 
 def mappable(views: PackedViews) -> Tensor:
     """Return the cells (v, h, w) that are measured, static, near enough and on a surface."""
-    masks = views.confidence >= TRUSTED
-    grids = zip(masks, views.disparity, views.stability, views.T_world_camera, strict=True)
-    for mask, disparity, stability, T_world_camera in grids:
-        mask &= resample(stability[..., None], mask.shape)[..., 0] >= TRUSTED
-        mask &= (disparity > 0) & (disparity < math.inf) & T_world_camera.isfinite().all()
-        sample = slice(None, None, 1 + math.isqrt(mask.numel() // MEDIAN_SAMPLES))
-        typical = disparity[sample, sample][mask[sample, sample]].median().nan_to_num()
-        mask &= (FAR * disparity > typical) & ~flying(disparity)
-    return masks
+
+    def cells(index: int) -> Tensor:
+        disparity = views.disparity[index]
+        grid, stability = disparity.numpy(), cv2.resize(views.stability[index].float().numpy(), disparity.shape[::-1])
+        mask = (
+            (np.minimum(views.confidence[index].float().numpy(), stability) >= TRUSTED) & (grid > 0) & (grid < math.inf)
+        )
+        mask &= (FAR * grid > typical(disparity, torch.from_numpy(mask))) & ~flying(disparity).numpy()
+        return torch.from_numpy(mask & bool(views.T_world_camera[index].isfinite().all()))
+
+    return stacked(each(cells, range(len(views))), views.disparity.shape, torch.bool)
+
+
+def typical(disparity: Tensor, mask: Tensor) -> float:
+    """Return about the median of the disparities (h, w) that a mask selects, or 0 if it has next to none."""
+    sample = slice(None, None, 1 + math.isqrt(mask.numel() // MEDIAN_SAMPLES))
+    return float(disparity[sample, sample][mask[sample, sample]].median().nan_to_num())
 
 
 def dense_cloud(views: PackedViews, camera: Camera, limit: int) -> tuple[Tensor, Tensor]:
     """Return at most `limit` points (n, 3) and their uint8 colours, at up to the resolution of the views' images."""
     masks = mappable(views)
-    cells = int(masks.count_nonzero())
+    cells = sum(int(mask.count_nonzero()) for mask in releasing(masks))
     if not cells:
         return torch.empty(0, 3), torch.empty(0, 3, dtype=torch.uint8)
     height, width = masks.shape[1:]
@@ -74,7 +87,7 @@ def dense_cloud(views: PackedViews, camera: Camera, limit: int) -> tuple[Tensor,
     size = factor * height, factor * width
     rays = camera.resized(size[1], size[0]).rays().flatten(0, 1)
     generator, points, colours = torch.Generator().manual_seed(0), [], []
-    for view, mask in zip(views, masks, strict=True):
+    for view, mask in zip(views, releasing(masks), strict=True):
         disparity = view.disparity
         if factor > 1:
             disparity = enlarge(disparity.where(mask, torch.nan), size)

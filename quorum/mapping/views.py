@@ -10,11 +10,15 @@ from torch import Tensor
 from quorum.geometry.similarity import Similarity
 from quorum.geometry.view import DepthView
 from quorum.mapping.pictures import Pictures
+from quorum.passes import stacked
 
 
 @dataclass(frozen=True, eq=False)
 class PackedViews(Sequence[DepthView]):
-    """A read-only list of `DepthView`s of one size. An image is decoded only when its view is asked for."""
+    """A read-only list of `DepthView`s of one size. An image is decoded only when its view is asked for.
+
+    The grids of very many are on disk: go through them view by view, with `quorum.passes.releasing`.
+    """
 
     frames: Tensor  # (v,) int64
     timestamps: Tensor  # (v,) float64
@@ -32,8 +36,8 @@ class PackedViews(Sequence[DepthView]):
         """Return a compact copy of `views`."""
 
         def stack(name: str, dtype: torch.dtype, empty: tuple[int, int] = (0, 0)) -> Tensor:
-            grids = [getattr(view, name).to(dtype) for view in views]
-            return torch.stack(grids) if grids else torch.empty(0, *empty, dtype=dtype)
+            grids = [getattr(view, name) for view in views]
+            return stacked(grids, (len(grids), *(grids[0].shape if grids else empty)), dtype)
 
         images = Pictures.pack(view.image for view in views)
         return cls(
@@ -86,7 +90,10 @@ class PackedViews(Sequence[DepthView]):
 
     def transformed(self, change: Similarity) -> "PackedViews":
         """Return the same views in another world frame."""
-        return replace(self, T_world_camera=change.poses(self.T_world_camera), disparity=self.disparity / change.scale)
+        disparity = self.disparity
+        if change.scale != 1:
+            disparity = stacked((grid / change.scale for grid in disparity), disparity.shape, disparity.dtype)
+        return replace(self, T_world_camera=change.poses(self.T_world_camera), disparity=disparity)
 
 
 def main_views(segments: Tensor) -> Tensor:

@@ -1,21 +1,27 @@
 """Fusing the cells of many views into voxels."""
 
 import math
+import statistics
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 import cv2
 import numpy as np
 import torch
+from numpy.typing import NDArray
+from scipy.sparse import coo_array
 from torch import Tensor
 from torch.nn import functional as F
 
 from quorum.field.store import Field
 from quorum.geometry import Camera
+from quorum.geometry.camera import pixel_grid
 from quorum.geometry.pose import inverse
 from quorum.geometry.view import DepthView
-from quorum.mapping.surface import mappable, resample
+from quorum.mapping.surface import mappable, resample, typical
 from quorum.mapping.views import PackedViews
+from quorum.passes import each, releasing
 
 VOXELS_PER_DEPTH = 64  # at the median depth: about 4 cm in a room, and under 2 cm on a desk
 MIN_CELLS = 1.5  # to a voxel's edge at that depth, so that surfaces have no holes
@@ -23,6 +29,9 @@ AXIS_BITS = 21  # three indices share one int64
 REACH = 2 ** (AXIS_BITS - 1) - 1
 DEPTH_TOLERANCE = 0.05  # relative difference in disparity at which a token counts half
 BORDER, BORDER_WEIGHT = 0.15, 0.2  # a share of the image, and what a sighting counts at its very edge
+MERGE_EVERY = 64  # views
+
+Keys = NDArray[np.int64]
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,12 +63,15 @@ class _Sighting(NamedTuple):
 def fuse(views: PackedViews, camera: Camera, field: Field | None, max_voxels: int) -> tuple[Voxels, float]:
     """Return the voxels that the views see, and their edge length, which grows if there would be too many."""
     masks = mappable(views)
-    seen = masks.flatten(1).any(1).nonzero()[:, 0].tolist()
+    seen = [index for index, mask in enumerate(releasing(masks)) if mask.numpy().any()]
     voxel_size, occupied, rays = 1.0, torch.empty(0, dtype=torch.int64), torch.empty(0)
     if seen:
         grid = camera.resized(masks.shape[2], masks.shape[1])
         rays = grid.rays()
-        median_depth = 1 / float(torch.stack([views.disparity[i][masks[i]].median() for i in seen]).median())
+        levels = [
+            typical(views.disparity[i], masks[i]) or float(views.disparity[i][masks[i]][0]) for i in releasing(seen)
+        ]
+        median_depth = 1 / statistics.median_low(levels)
         voxel_size = median_depth / min(VOXELS_PER_DEPTH, min(grid.fx, grid.fy) / MIN_CELLS)
         while len(occupied := _occupied(views, masks, rays, voxel_size)) > max_voxels:
             voxel_size *= 1.1 * math.sqrt(len(occupied) / max_voxels)  # the count on a surface goes with 1 / size²
@@ -68,18 +80,18 @@ def fuse(views: PackedViews, camera: Camera, field: Field | None, max_voxels: in
     anchors, sightings = torch.zeros(count, dtype=torch.int64), torch.zeros(count, dtype=torch.int32)
     sums = torch.zeros(count, 7, dtype=torch.float64)  # support, position, colour
     codes, coded = torch.zeros(count, len(field.decoder().matrix) if field else 0), torch.zeros(count)
-    for index in reversed(seen):  # so that the first view to see a voxel has the last word on its anchor
-        view = views[index]
-        sighting = _sighting(view, masks[index], rays, voxel_size)
+    seen.reverse()  # so that the first view to see a voxel has the last word on its anchor
+    shown = each(lambda index: _sighting(views[index], masks[index], rays, voxel_size), seen)
+    for index, sighting in zip(seen, shown, strict=True):
         voxels, support = torch.searchsorted(occupied, sighting.keys), sighting.support[:, None]
         anchors[voxels] = index
         sightings[voxels] += 1
         sums.index_add_(
             0, voxels, torch.cat([support, support * sighting.points, support * sighting.colours], 1).double()
         )
-        if field and view.frame in field:
-            cells = field.codes(view.frame).cpu()
-            tokens, weights = _token_weights(sighting, view.disparity, cells.shape[:2])
+        if field and (frame := int(views.frames[index])) in field:
+            cells = field.codes(frame).cpu()
+            tokens, weights = _token_weights(sighting, views.disparity[index], cells.shape[:2])
             codes.index_add_(
                 0, voxels, F.embedding_bag(tokens, cells.flatten(0, 1), mode="sum", per_sample_weights=weights)
             )
@@ -90,28 +102,39 @@ def fuse(views: PackedViews, camera: Camera, field: Field | None, max_voxels: in
     return Voxels(anchors, positions, colours.round().byte(), sightings, codes.half()), voxel_size
 
 
-def _locate(
-    T_world_camera: Tensor, disparity: Tensor, mask: Tensor, rays: Tensor, size: float
-) -> tuple[Tensor, Tensor]:
+def _locate(T_world_camera: Tensor, disparity: Tensor, mask: Tensor, rays: Tensor, size: float) -> tuple[Tensor, Keys]:
     """Return the world points (3, h·w) of a view's cells, and the voxel keys (n,) of those that `mask` selects."""
     pose = T_world_camera.float()
     points = (pose[:3, :3] @ rays.view(-1, 3).T).div_(disparity.where(mask, 1).flatten()).add_(pose[:3, 3:])
     x, y, z = (points / size).round_().clamp_(-REACH, REACH).long()
     keys = x + (y << AXIS_BITS) + (z << 2 * AXIS_BITS)
-    return points, torch.from_numpy(keys.numpy()[mask.flatten().numpy()])
+    return points, keys.numpy()[mask.flatten().numpy()]
 
 
 def _occupied(views: PackedViews, masks: Tensor, rays: Tensor, size: float) -> Tensor:
     """Return the ascending keys of the voxels that any view sees."""
-    keys = [
-        _distinct(_locate(pose, disparity, mask, rays, size)[1])
-        for pose, disparity, mask in zip(views.T_world_camera, views.disparity, masks, strict=True)
-    ]
-    return _distinct(torch.cat(keys))
+
+    def seen(index: int) -> Keys:
+        return _distinct(_locate(views.T_world_camera[index], views.disparity[index], masks[index], rays, size)[1])
+
+    found: list[Keys] = []
+    for keys in each(seen, range(len(views))):
+        found.append(keys)
+        if len(found) == MERGE_EVERY:
+            found = [_distinct(np.concatenate(found))]
+    return torch.from_numpy(_distinct(np.concatenate(found)))
 
 
-def _distinct(keys: Tensor) -> Tensor:
-    return torch.from_numpy(np.sort(keys.numpy())).unique_consecutive()  # numpy sorts ten times as fast as torch
+def _distinct(keys: Keys) -> Keys:
+    ordered = np.sort(keys[_changes(keys)])  # neighbouring cells mostly share their voxel
+    return ordered[_changes(ordered)]
+
+
+def _changes(keys: Keys) -> NDArray[np.bool_]:
+    """Return which keys differ from the one before."""
+    changed = np.ones(len(keys), bool)
+    changed[1:] = keys[1:] != keys[:-1]
+    return changed
 
 
 def _sighting(view: DepthView, mask: Tensor, rays: Tensor, size: float) -> _Sighting:
@@ -121,17 +144,22 @@ def _sighting(view: DepthView, mask: Tensor, rays: Tensor, size: float) -> _Sigh
     """
     height, width = mask.shape
     points, keys = _locate(view.T_world_camera, view.disparity, mask, rays, size)
-    distinct, voxels = np.unique(keys.numpy(), return_inverse=True)
-    cells = np.flatnonzero(mask)
-    trust = (view.confidence * resample(view.stability[..., None], mask.shape)[..., 0]).numpy().ravel()[cells]
-    colours = cv2.resize(view.image.numpy(), (width, height), interpolation=cv2.INTER_AREA).reshape(-1, 3)
-    rows, columns = np.divmod(cells, width)
-    grids = *points.numpy(), *colours.T, view.disparity.numpy().ravel()
-    values = *(grid[cells] for grid in grids), (columns + 0.5) / width, (rows + 0.5) / height
-    support = np.bincount(voxels, trust)
-    means = torch.from_numpy(np.stack([np.bincount(voxels, trust * value) / support for value in values], 1)).float()
+    changed = _changes(keys)
+    distinct, voxels = np.unique(keys[changed], return_inverse=True)
+    trust = (view.confidence.numpy() * cv2.resize(view.stability.numpy(), (width, height)))[mask.numpy()]
+    pooling = coo_array((trust, (voxels[changed.cumsum() - 1], np.flatnonzero(mask))), (len(distinct), height * width))
+    colours = cv2.resize(view.image.numpy(), (width, height), interpolation=cv2.INTER_AREA).astype(np.float32)
+    table = cv2.merge([*points.view(3, height, width).numpy(), colours, view.disparity.numpy(), _places(height, width)])
+    sums = torch.from_numpy(pooling @ table.reshape(height * width, -1))
+    support, means = sums[:, -1], sums[:, :-1] / sums[:, -1:]
     xyz, rgb, disparity, places = means.split([3, 3, 1, 2], 1)
-    return _Sighting(torch.from_numpy(distinct), torch.from_numpy(support).float(), xyz, rgb, places, disparity[:, 0])
+    return _Sighting(torch.from_numpy(distinct), support, xyz, rgb, places, disparity[:, 0])
+
+
+@lru_cache(2)
+def _places(height: int, width: int) -> NDArray[np.float32]:
+    """Return the x and y of each cell as shares of the image, and 1, (h, w, 3)."""
+    return F.pad((pixel_grid(height, width) + 0.5) / torch.tensor([width, height]), (0, 1), value=1).numpy()
 
 
 def _token_weights(sighting: _Sighting, disparity: Tensor, shape: torch.Size) -> tuple[Tensor, Tensor]:

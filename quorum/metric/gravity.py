@@ -9,6 +9,7 @@ from torch.nn import functional as F
 
 DIRECTIONS = 2000  # 4.5° apart
 SEARCH_SAMPLES = 3000
+AT_ONCE = 40  # directions, so that their products with the samples stay in the cache
 SEARCH_WIDTH = math.radians(7)
 FIT_WIDTHS = [math.radians(degrees) for degrees in (8, 8, 6, 6, 4, 4, 3, 3, 2, 2, 2)]
 
@@ -104,24 +105,34 @@ def _chords(points: Tensor) -> Tensor:
 
 
 def _search(cues: Cues) -> Tensor:
-    directions = _sphere(DIRECTIONS)
+    half = _sphere(DIRECTIONS)[: DIRECTIONS // 2]  # surfaces and edges say much the same of opposite directions
+    directions = torch.cat([half, -half])
     rights, downs, forwards = cues.rotations.unbind(2)
     usual = -(math.cos(USUAL_PITCH) * downs + math.sin(USUAL_PITCH) * forwards).mean(0)
     score = CAMERA_TILT * directions @ usual - CAMERA_ROLL * (directions @ rights.T).square().mean(1)
     score += HINT * directions @ cues.hints.sum(0) / max(len(cues.hints), 1)
     if len(cues.normals):
         step = math.ceil(len(cues.normals) / SEARCH_SAMPLES)
-        cosines, label = directions @ cues.normals[::step].T, LABEL * cues.lying[::step]
-        # Noise takes a normal out of a cap sooner than out of a band, so the cap is wider.
-        level = _near(1 - cosines.square(), 2 * SEARCH_WIDTH)
-        level *= torch.where(cosines > 0, FACING_UP + label, FACING_DOWN)
-        upright = _near(cosines.square(), SEARCH_WIDTH) * (UPRIGHT - label)
-        score += min(1.0, cues.coverage / (5 * MIN_SUPPORT)) * (level + upright).mean(1)
+        normals, label = cues.normals[::step].T.contiguous(), LABEL * cues.lying[::step]
+        gains = torch.cat([_surface_gains(some @ normals, label) for some in half.split(AT_ONCE)])
+        score += min(1.0, cues.coverage / (5 * MIN_SUPPORT)) * gains.T.flatten()
     if len(cues.edges):
         step = math.ceil(len(cues.edges) / SEARCH_SAMPLES)
-        agreement = _near((directions @ cues.edges[::step].T).square(), SEARCH_WIDTH / 2) @ cues.lengths[::step]
-        score += EDGES * step * agreement / max(float(cues.lengths.sum()), FULL_EDGES)
+        edges, lengths = cues.edges[::step].T.contiguous(), cues.lengths[::step]
+        agreement = torch.cat(
+            [_near((some @ edges).square(), SEARCH_WIDTH / 2) @ lengths for some in half.split(AT_ONCE)]
+        )
+        score += EDGES * step * agreement.repeat(2) / max(float(cues.lengths.sum()), FULL_EDGES)
     return directions[score.argmax()]
+
+
+def _surface_gains(cosines: Tensor, label: Tensor) -> Tensor:
+    """Return the mean gain (d, 2) of directions and of their opposites, given their cosines (d, n) with normals."""
+    squares, ahead = cosines.square(), FACING_UP + label - FACING_DOWN
+    level = _near(1 - squares, 2 * SEARCH_WIDTH)  # noise takes a normal out of a cap sooner than out of a band
+    either = _near(squares, SEARCH_WIDTH) @ (UPRIGHT - label) + level @ (FACING_DOWN + ahead / 2)
+    lead = (level * cosines.sign()) @ ahead / 2
+    return torch.stack([either + lead, either - lead], 1) / len(label)
 
 
 def _near(squared_sine: Tensor, width: float) -> Tensor:

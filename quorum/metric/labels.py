@@ -4,11 +4,10 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from quorum.field.pca import AffineMap
 from quorum.field.vocabulary import CATEGORIES
-from quorum.mapping.naming import category_odds
+from quorum.mapping.odds import CodeOdds
 
 FLOORS = ("floor", "ground", "road", "pavement", "lawn", "rug", "doormat")
 TOPS = ("table", "desk", "kitchen counter", "computer keyboard", "sheet of paper", "mouse pad")
@@ -22,6 +21,5 @@ def membership(kinds: Sequence[Sequence[str]]) -> Tensor:
 
 def floors_and_lying(codes: Tensor, decoder: AffineMap, model: str) -> tuple[Tensor, Tensor]:
     """Return how likely codes (n, k) are to show a floor (n,), and how much likelier to be level than upright (n,)."""
-    language = F.normalize(codes @ decoder.matrix.cpu() + decoder.offset.cpu(), dim=1)
-    floors, tops, walls = (category_odds(language, model) @ membership([FLOORS, TOPS, WALLS])).T
+    floors, tops, walls = (CodeOdds(decoder, model)(codes) @ membership([FLOORS, TOPS, WALLS])).T
     return floors, floors + tops - walls

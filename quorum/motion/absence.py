@@ -47,4 +47,3 @@ def find_absence(probes: Probes, backdrop: Backdrop) -> None:
             probe, absent = probes[index], (shown & past).any(0) & (z > 0).flatten()
             node, count = probes.on_cells(probe).ravel(), len(probe["absent"])
             probe["absent"] = np.bincount(node, absent.numpy(), count) / np.bincount(node, minlength=count).clip(1)
-            probes[index] = probe

@@ -1,10 +1,13 @@
 """The static map as any frame would see it, on the matcher's grid of cells."""
 
+import threading
 from bisect import bisect
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
+import cv2
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -14,8 +17,12 @@ from quorum.geometry.grid import fill, inside
 from quorum.geometry.pose import inverse, to_twist
 from quorum.geometry.view import DepthView, Footage
 from quorum.matching import CELL
+from quorum.motion.superpixels import resized
+from quorum.passes import releasing
 
-KEYFRAMES = 2  # on either side of a frame
+KEYFRAMES = 4  # that a frame is compared with
+RECENT = 10.0  # seconds; by then, what a keyframe saw may have been moved
+LOYALTY = 3.0  # how many times farther off a keyframe may stand for being one of the last or next two
 TRUSTED = 0.5
 CACHED = 32
 HOLE = 4  # cells
@@ -25,7 +32,7 @@ class Expected(NamedTuple):
     """What the keyframes around some frames say about their cells, each (frames, h, w)."""
 
     disparity: Tensor  # of the static scene, filled in where no keyframe saw it
-    farthest: Tensor  # the least disparity that any of them saw near the cell, or 0
+    farthest: Tensor  # the least disparity that a recent one saw near the cell, or 0
     stability: Tensor  # where nothing is known, 0.5
 
 
@@ -49,27 +56,43 @@ class Backdrop:
         self.footage, self.views = footage, views
         self.shape = footage.camera.height // CELL, footage.camera.width // CELL
         self.camera = footage.camera.resized(*self.shape[::-1])
-        self._frames = [view.frame for view in views]
+        self._frames, self._segments = [view.frame for view in views], np.array([view.segment for view in views])
+        self._poses = np.array([view.T_world_camera.numpy() for view in views]).reshape(-1, 4, 4)
+        self._levels = np.array([float(view.disparity[::8, ::8].median()) for view in releasing(views)])
+        self.slots = {frame: index for index, frame in enumerate(self._frames)}
+        self._lock = threading.Lock()
         self.sensed, self.cells = lru_cache(CACHED)(self._sensed), lru_cache(CACHED)(self._cells)
 
     def state(self, frames: Sequence[int], disparity: Tensor) -> ba.State:
         """Return the solver's description of some frames, the first of which have `disparity` (n, h, w)."""
         poses = inverse(torch.stack([self.footage.poses[frame] for frame in frames]))
-        velocities = torch.stack([self._velocity(frame) for frame in frames]) if self.camera.readout else None
+        velocities = self._velocities(frames) if self.camera.readout else None
         return ba.State(poses, disparity.contiguous(), self.camera.intrinsics(), velocities)
 
-    def _velocity(self, frame: int) -> Tensor:
-        footage = self.footage
-        a, b = (n if footage.segments.get(n) == footage.segments[frame] else frame for n in (frame - 1, frame + 1))
-        seconds = footage.timestamps[b] - footage.timestamps[a]
-        twist = to_twist(inverse(footage.poses[b]) @ footage.poses[a])
-        return twist / seconds if seconds > 0 else torch.zeros_like(twist)
+    def _velocities(self, frames: Sequence[int]) -> Tensor:
+        footage, segments = self.footage, self.footage.segments
+        before, after = ([n + step if segments.get(n + step) == segments[n] else n for n in frames] for step in (-1, 1))
+        start, end = (torch.stack([footage.poses[n] for n in side]) for side in (before, after))
+        seconds = start.new_tensor(
+            [[footage.timestamps[b] - footage.timestamps[a]] for a, b in zip(before, after, strict=True)]
+        )
+        return (to_twist(inverse(end) @ start) / seconds).where(seconds > 0, 0)
 
     def around(self, frame: int) -> list[int]:
-        """Return the indices of the views next to a frame in its segment."""
-        at, segment = bisect(self._frames, frame), self.footage.segments[frame]
-        near = range(max(at - KEYFRAMES, 0), min(at + KEYFRAMES, len(self.views)))
-        return [index for index in near if self.views[index].segment == segment]
+        """Return the indices of the views of a frame's segment that see most nearly what it sees, best first.
+
+        On a way that was walked before, tracking adds no keyframes, so those next in time may be anywhere.
+        """
+        pose, at = self.footage.poses[frame].numpy(), bisect(self._frames, frame)
+        shift, turn = self._levels[:, None] * (self._poses[:, :3, 3] - pose[:3, 3]), self._poses[:, :3, 2] - pose[:3, 2]
+        apart = np.linalg.norm(shift, axis=1) + np.linalg.norm(shift + turn, axis=1)  # cameras, and what they look at
+        for index in range(max(at - KEYFRAMES // 2, 0), min(at + KEYFRAMES // 2, len(apart))):
+            apart[index] /= LOYALTY if self._recent(index, frame) else 1
+        (own,) = np.nonzero(self._segments == self.footage.segments[frame])
+        return [int(index) for index in own[np.argsort(apart[own], kind="stable")[:KEYFRAMES]]]
+
+    def _recent(self, index: int, frame: int) -> bool:
+        return abs(self.views[index].timestamp - self.footage.timestamps[frame]) < RECENT
 
     def expect(self, frames: Sequence[int]) -> Expected:
         """Return what the map says about some tracked frames. A sensor's depth replaces the map's."""
@@ -99,7 +122,8 @@ class Backdrop:
         count = len(frames) * height * width
         total, mass, stable, hits = torch.zeros(4, count).index_add_(1, cell, planes).view(4, -1, height, width)
 
-        trusted = visible & (confidence > TRUSTED) & (stability > TRUSTED)
+        recent = torch.tensor([self._recent(index, frames[slot]) for index, slot in pairs])[:, None, None]
+        trusted = visible & recent & (confidence > TRUSTED) & (stability > TRUSTED)
         least = torch.full((count,), torch.inf)
         least.scatter_reduce_(0, cell, disparity.where(trusted, torch.inf).flatten(), "amin")
         least = -dilated(dilated(-least.view(-1, height, width)))
@@ -113,7 +137,8 @@ class Backdrop:
         """Return the sensor's z at each cell (h, w), or 0, and how far it departs from a plane."""
         if frame not in self.footage.depths:
             return torch.zeros(self.shape), torch.zeros(self.shape)
-        z = self.footage.depths[frame].float().cpu().nan_to_num(0, 0, 0)[1::2, 1::2]
+        with self._lock:  # they may all be read from one file
+            z = self.footage.depths[frame].float().cpu().nan_to_num(0, 0, 0)[1::2, 1::2]
         valid = (z > 0).float()
         sums = functional.avg_pool2d(torch.stack([valid / z.clamp(min=1e-3), valid]), CELL // 2)
         disparity = (sums[0] / sums[1].clamp(min=1e-6)).where(sums[1] > 0.5, 0)[None]
@@ -124,4 +149,4 @@ class Backdrop:
         """Return a view's disparity, confidence and stability (3, h, w)."""
         view = self.views[index]
         grids = (view.disparity, view.confidence, view.stability)
-        return torch.cat([functional.adaptive_avg_pool2d(grid[None].float(), self.shape) for grid in grids])
+        return torch.from_numpy(np.stack([resized(grid.float().numpy(), self.shape, cv2.INTER_AREA) for grid in grids]))

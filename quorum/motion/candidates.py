@@ -1,6 +1,7 @@
 """Everything that may have moved: what the votes single out, and what could move and shows more than chance."""
 
 from collections.abc import Iterable, Iterator
+from itertools import groupby
 from typing import NamedTuple
 
 import cv2
@@ -31,19 +32,18 @@ class Candidate(NamedTuple):
 
 def find_candidates(probes: Probes, backdrop: Backdrop, semantic: bool) -> dict[int, Candidate]:
     """Number the tracks in the probes, and return those worth naming. `semantic` says whether there is a field."""
-    tracks = reunite(describe(find_tubes(probes, by_motion), probes))
-    tracks = [track for track in tracks if track.votes[0] > LEAST_VOTES]
+    chapters = groupby(describe(find_tubes(probes, by_motion), probes), lambda track: probes.chapter(min(track.nodes)))
+    tracks = [track for _, pieces in chapters for track in reunite(pieces) if track.votes[0] > LEAST_VOTES]
     spread(probes, tracks)
-    plain = [number for number, track in enumerate(tracks, 1) if track.votes[0] > PLAIN_VOTES]
+    plain = np.array([False, *(track.votes[0] > PLAIN_VOTES for track in tracks)])  # by number
     if semantic:
         find_absence(probes, backdrop)
-        tubes = find_tubes(probes, lambda probe, shape: by_kind(probe, shape, np.isin(probe["track"], plain)))
+        tubes = find_tubes(probes, lambda probe, shape: by_kind(probe, shape, plain[probe["track"]]))
         for track in describe(_suspicious([t for t in tubes if t.size >= LEAST_NODES], probes), probes, 0):
             tracks.append(track)
             for index, nodes in track.nodes.items():
-                probe = probes[index]
-                probe["track"][nodes] = len(tracks)
-                probes[index] = probe
+                probes[index]["track"][nodes] = len(tracks)
+    plain = np.pad(plain, (0, len(tracks) + 1 - len(plain)))
     numbered = ((index, probes[index]) for index in range(len(probes) if tracks else 0))
     looks = watch(probes, ((n, p, _clear(probes, p, plain)) for n, p in numbered if p["track"].any()))
     return {
@@ -53,10 +53,10 @@ def find_candidates(probes: Probes, backdrop: Backdrop, semantic: bool) -> dict[
     }
 
 
-def _clear(probes: Probes, probe: Probe, plain: list[int]) -> Array:
+def _clear(probes: Probes, probe: Probe, plain: Array) -> Array:
     """Return the track of each cell, leaving out the lesser tracks where a plain mover's wake may explain them."""
     node = probes.on_cells(probe)
-    large = np.isin(probe["track"], plain)[node]
+    large = plain[probe["track"]][node]
     wake = cv2.dilate(large.astype(np.uint8), np.ones((WAKE, WAKE), np.uint8)) > 0
     return probe["track"][node] * (large | ~wake)
 

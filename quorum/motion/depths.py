@@ -13,6 +13,7 @@ from quorum.motion.backdrop import TRUSTED
 from quorum.motion.movers import Mover
 from quorum.motion.probes import Probes
 from quorum.motion.superpixels import resized
+from quorum.passes import releasing, stacked
 
 OVERHANG = 0.12  # of the picture's width, by which a guess may have spread beyond a mover's outline
 
@@ -28,9 +29,10 @@ def with_movers(world: Map, movers: Sequence[Mover], probes: Probes, footage: Fo
                 sheets.setdefault(glimpse.probe, []).append((mover.numbers, glimpse.axes[0] / distance))
     if not sheets:
         return world
-    disparity, rays = views.disparity.clone(), world.camera.resized(width, height).rays()
+    disparity = stacked(views.disparity, views.disparity.shape, torch.float32)
+    rays = world.camera.resized(width, height).rays()
     reach = np.ones((int(2 * OVERHANG * width) | 1,) * 2, np.uint8)
-    for index, shown in sheets.items():
+    for index, shown in releasing(sheets.items()):
         probe, slot = probes[index], slots[probes.frames[index]]
         track = probe["track"][resized(probe["labels"], (height, width), cv2.INTER_NEAREST_EXACT)]
         masks = [np.isin(track, numbers) for numbers, _ in shown]

@@ -30,6 +30,7 @@ from quorum.motion.schedule import schedule
 from quorum.motion.statics import watch_statics
 from quorum.motion.superpixels import TILE, resized
 from quorum.motion.votes import examine
+from quorum.passes import zeros
 
 INTERVAL, QUICK_INTERVAL = 0.1, 0.17  # seconds between probes, with the field and without
 MARGIN = 7  # pixels of a mask across; a mover's depth and tokens smear this far into its surroundings
@@ -51,7 +52,7 @@ class Evidence:
         """Return the map with its masks, its movers, and what was observed of every other object."""
         probes, footage = self.probes, self.backdrop.footage
         if world.searchable:
-            movers = find_movers(world, self.candidates, probes, footage, self.field, encoder)
+            movers = find_movers(world, self.candidates, probes, self.backdrop, self.field, encoder)
             moved = {number: mover.thing.observed.probability for mover in movers for number in mover.numbers}
             looks = watch_statics(world, probes, self.backdrop, list(moved))
             ghosts = find_ghosts(world, looks, movers, probes)
@@ -68,7 +69,7 @@ class Evidence:
             world = with_movers(replace(world, objects=tuple(objects)), movers, probes, footage)
         else:
             moved = _unnamed(self.candidates)
-        levels = {number: moved[number] * activity(self.candidates[number].looks, len(probes)) for number in moved}
+        levels = {number: (moved[number], activity(self.candidates[number].looks)) for number in moved}
         return replace(world, masks=Pictures.pack(draw_masks(probes, levels, len(footage.timestamps))))
 
 
@@ -84,10 +85,11 @@ def gather(probes: Probes, backdrop: Backdrop, field: Field | None) -> Evidence:
     find_moving(probes, {view.frame: view for view in backdrop.views}, field)
     candidates = find_candidates(probes, backdrop, semantic=field is not None)
     suspects, slots = list(_unnamed(candidates)), {frame: index for index, frame in enumerate(probes.frames)}
-    views = [
-        _refined(view, probes.shape, probes[slots[view.frame]] if view.frame in slots else None, suspects)
-        for view in backdrop.views
-    ]
+    size = TILE // 2 * probes.shape[0], TILE // 2 * probes.shape[1]
+    views, stability = [], zeros((len(backdrop.views), *size), torch.float32)
+    for view, grid in zip(backdrop.views, stability, strict=True):
+        refined = _refined(view, size, probes[slots[view.frame]] if view.frame in slots else None, suspects)
+        views.append(replace(refined, stability=grid.copy_(refined.stability)))
     return Evidence(views, backdrop, field, probes, candidates)
 
 
@@ -101,9 +103,8 @@ def _at_rest(observed: Observation) -> Observation:
     return replace(observed, moving=False, probability=min(observed.probability, UNTRACKED))
 
 
-def _refined(view: DepthView, shape: tuple[int, int], probe: Probe | None, suspects: list[int]) -> DepthView:
+def _refined(view: DepthView, size: tuple[int, int], probe: Probe | None, suspects: list[int]) -> DepthView:
     """Return a view with no stability on movers, paused or not, and an α that follows each cell's motion class."""
-    size = TILE // 2 * shape[0], TILE // 2 * shape[1]
     stability = settled = resize(view.stability[None, None].float(), size)[0]
     if probe is not None:
         moving, movable = (

@@ -1,7 +1,7 @@
 """Which objects of the static map are a mover, fused while it stood still."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from itertools import compress
 
 import cv2
 import numpy as np
@@ -13,12 +13,13 @@ from quorum.mapping import Map
 from quorum.mapping.naming import is_surface
 from quorum.mapping.objects import MapObject
 from quorum.motion.backdrop import TRUSTED
-from quorum.motion.movers import Mover, akin, gap
+from quorum.motion.movers import Mover, akin
 from quorum.motion.observation import Looks
 from quorum.motion.placement import outline
 from quorum.motion.probes import Probes
 from quorum.motion.superpixels import SHADES, resized
 from quorum.motion.tracks import colour_bins, histogram, likeness
+from quorum.passes import releasing
 
 NEAR = 0.3  # of a mover's longest side, beyond its box
 SCRAP = 0.15  # of the area of a mover's largest side; less is a smear of its outline, and may have any colour
@@ -34,23 +35,33 @@ SEEN_THROUGH = 0.9  # the ratio of depths from which a view sees past a voxel
 def find_ghosts(world: Map, looks: Mapping[int, Looks], movers: Sequence[Mover], probes: Probes) -> list[int]:
     """Return the ids of the static objects that are one of the movers."""
     things = [thing for thing in world.objects if not is_surface(thing.label)]
-    return [t.id for t in things if any(_is_ghost(world, t, looks.get(t.id), mover, probes) for mover in movers)]
+    if not things or not movers:
+        return []
+    segments = world.views.segments.tolist()
+    ghosts = []
+    for thing, related in zip(things, akin(things, [mover.thing for mover in movers], str(world.encoder)), strict=True):
+        suspects = [
+            mover
+            for mover in compress(movers, related)
+            if max(thing.box.size) <= 2 * max(mover.thing.box.size)
+            and segments[mover.thing.best_view.view] == segments[thing.best_view.view]
+        ]
+        if suspects and len(voxels := (world.members == thing.id).nonzero()[:, 0]):
+            ghosts += [thing.id] * any(
+                _is_ghost(world, thing, voxels, looks.get(thing.id), m, probes) for m in suspects
+            )
+    return ghosts
 
 
-def _is_ghost(world: Map, thing: MapObject, looks: Looks | None, mover: Mover, probes: Probes) -> bool:
+def _is_ghost(world: Map, thing: MapObject, voxels: Tensor, looks: Looks | None, mover: Mover, probes: Probes) -> bool:
     """A ghost resembles the mover, and lies on its path or is missing from its place in other views.
 
     A twin that stands beside the path is told by being seen while the mover is somewhere else.
     """
     size = np.array(mover.thing.box.size)
-    if max(thing.box.size) > 2 * size.max() or not akin(thing, mover.thing, str(world.encoder)):
-        return False
-    boxes, voxels = mover.course.boxes, (world.members == thing.id).nonzero()[:, 0]
-    if not len(voxels):
-        return False
-    gaps = np.array([gap(replace(box, size=mover.thing.box.size), thing.box.centre) for box in boxes]) / size.max()
+    gaps = mover.course.gaps(thing.box.centre, size) / size.max()
     shown = np.empty(0, np.intp) if looks is None else looks.probe[looks.cells > 0.2 * looks.cells.max()]
-    times = [[glimpse.probe] for glimpse in mover.course.glimpses]
+    times = mover.course.probes[:, None]
     delays = KDTree(shown[:, None]).query(times)[0] if len(shown) else np.full(len(times), SOON)
     twin, near = ((delays == 0) & (gaps > 2 * NEAR)).sum() > 2 + 0.3 * (delays == 0).sum(), gaps.min() < NEAR
     area = len(voxels) * world.voxel_size**2 / np.sort(size)[1:].prod()
@@ -76,9 +87,12 @@ def _in_views(world: Map, voxels: Tensor) -> tuple[Tensor, Tensor]:
     local = (points - poses[:, None, :3, 3]) @ poses[:, :3, :3]
     pixels, shown = world.camera.resized(width, height).sees(local)
     places = (pixels * shown[..., None]).round().long()
-    at = torch.arange(len(poses))[:, None], places[..., 1], places[..., 0]
-    ratios = world.views.disparity[at] * local[..., 2]
-    return places, ratios.where(shown & (world.views.confidence[at] > TRUSTED), torch.nan)
+    ratios = torch.full(shown.shape, torch.nan)
+    for views in releasing(shown.any(1).nonzero()[:, 0].split(VIEWS)):
+        at = views[:, None], places[views, :, 1], places[views, :, 0]
+        known = shown[views] & (world.views.confidence[at] > TRUSTED)
+        ratios[views] = (world.views.disparity[at] * local[views, :, 2]).where(known, torch.nan)
+    return places, ratios
 
 
 def _vacated(ratios: Tensor) -> float:

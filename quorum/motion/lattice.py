@@ -3,9 +3,9 @@
 from functools import cache
 
 import numpy as np
-from scipy.linalg import solveh_banded
 
 from quorum.motion.superpixels import Array
+from quorum.native.grids import solve_banded
 
 OFFSETS = ((0, 1), (1, -1), (1, 0), (1, 1), (0, 2), (2, 0))  # rows and columns
 CUTS, STEP = 2, 0.3  # rounds of reweighting, and the change across an edge that leaves its weight about the same
@@ -30,15 +30,12 @@ def smooth(shape: tuple[int, int], weights: Array, mass: Array, totals: Array) -
 
     This fills blank surfaces from their outline, and stops where the weights (offsets, n) are low.
     """
-    columns, count = shape[1], len(mass)
-    band = np.zeros((2 * columns + 1, count), order="F")
-    band[0] = mass
-    for (down, right), weight in zip(OFFSETS, weights, strict=True):
-        step = down * columns + right
-        band[step] -= weight
-        band[0] += weight
+    steps, count = [down * shape[1] + right for down, right in OFFSETS], len(mass)
+    band = np.concatenate([mass[None], -weights], dtype=np.float64)
+    band[0] -= band[1:].sum(0)
+    for step, weight in zip(steps, weights, strict=True):
         band[0, step:] += weight[: count - step]
-    return solveh_banded(band, totals, overwrite_ab=True, lower=True, check_finite=False)
+    return solve_banded([0, *steps], band, totals)
 
 
 def cut(shape: tuple[int, int], weights: Array, mass: Array, totals: Array) -> Array:

@@ -1,61 +1,50 @@
 """The probability that each pixel of each input frame is moving."""
 
+import math
 from collections.abc import Iterator, Mapping
-from functools import lru_cache
 
 import cv2
 import numpy as np
 import torch
 from torch import Tensor
 
-from quorum.motion.probes import Probes
+from quorum.motion.observation import Activity
+from quorum.motion.probes import Probe, Probes
 from quorum.motion.superpixels import TILE, Array, pixels, resized
 
 SPECK = 3  # pixels across
 
 
-def draw_masks(probes: Probes, activity: Mapping[int, Array], frames: int) -> Iterator[Tensor]:
+def draw_masks(probes: Probes, movers: Mapping[int, tuple[float, Activity]], frames: int) -> Iterator[Tensor]:
     """Yield a uint8 picture for each frame, blank if the frame is lost.
 
-    `activity` is, for each mover's track, the probability per probe that it is moving. A frame between two probes
+    `movers` has, for each mover's track, the probability that it is one and its activity. A frame between two probes
     takes the outline of the nearer one, shifted by its flow, and an activity between theirs.
     """
-    size = TILE * probes.shape[0], TILE * probes.shape[1]
-    blank, read = torch.zeros(size, dtype=torch.uint8), lru_cache(2)(probes.__getitem__)
-    steps = {
-        frame: (index, min(index + 1, run[-1]))
-        for run in (probes.runs if activity else ())
-        for index in run
-        for frame in range(
-            probes.frames[index], probes.frames[index + 1] if index + 1 in run else probes.frames[index] + 1
-        )
-    }
-    for frame in range(frames):
-        if frame not in steps:
+    blank = torch.zeros(TILE * probes.shape[0], TILE * probes.shape[1], dtype=torch.uint8)
+    places = np.full(frames, np.nan)  # of the frames among the probes
+    for run in probes.runs if movers else ():
+        shown = np.arange(probes.frames[run[0]], probes.frames[run[-1]] + 1)
+        places[shown] = np.interp(shown, probes.frames[run.start : run.stop], run)
+    for place in places.tolist():
+        if math.isnan(place):
             yield blank
             continue
-        a, b = steps[frame]
-        share = (frame - probes.frames[a]) / max(probes.frames[b] - probes.frames[a], 1)
-        probe, side, part = (read(a), 1, share) if share <= 0.5 else (read(b), 0, 1 - share)
+        index = math.ceil(place - 0.5)
+        probe = probes[index]
         numbers, slot = np.unique(probe["track"], return_inverse=True)
-        levels = [np.interp(share, (0, 1), activity[n][[a, b]]) if n in activity else 0.0 for n in numbers.tolist()]
-        if max(levels) < 0.5 / 255:
-            yield blank
-            continue
-        nodes = np.array(levels, np.float32)[slot]
-        mask = cv2.medianBlur(np.take(np.uint8(255 * nodes + 0.5), probe["labels"]), SPECK)
-        if part:
-            flow = (probe["static"] + probe["own"])[:, 2 * side : 2 * side + 2]
-            # Pixels are fetched from where they were, so the movers' flow has to reach beyond their outlines.
-            sums = cv2.GaussianBlur(
-                (np.c_[flow, np.ones_like(nodes)] * (nodes[:, None] + 1e-6)).reshape(*probes.shape, 3), (0, 0), 1.2
-            )
-            mask = cv2.remap(
-                mask,
-                pixels(size) - resized(sums[..., :2] / sums[..., 2:] * np.float32(TILE * part), size),
-                None,
-                cv2.INTER_NEAREST,
-                None,
-                cv2.BORDER_REPLICATE,
-            )
-        yield torch.from_numpy(mask)
+        levels = [movers[n][0] * movers[n][1](place) if n in movers else 0.0 for n in numbers.tolist()]
+        yield blank if max(levels) < 0.5 / 255 else _drawn(probes.shape, probe, np.float32(levels)[slot], place - index)
+
+
+def _drawn(shape: tuple[int, int], probe: Probe, levels: Array, ahead: float) -> Tensor:
+    """Return a picture of the superpixels' levels, a share of the way `ahead` to the next probe or back."""
+    mask = cv2.medianBlur(np.take(np.uint8(255 * levels + 0.5), probe["labels"]), SPECK)
+    if ahead:
+        flow = np.hsplit(probe["static"] + probe["own"], 2)[ahead > 0]
+        # Pixels are fetched from where they were, so the movers' flow has to reach beyond their outlines.
+        weighted = np.column_stack([flow, np.ones_like(levels)]) * (levels[:, None] + 1e-6)
+        sums = cv2.GaussianBlur(weighted.reshape(*shape, 3), (0, 0), 1.2)
+        shift = resized(sums[..., :2] / sums[..., 2:] * np.float32(TILE * abs(ahead)), mask.shape)
+        mask = cv2.remap(mask, pixels(mask.shape) - shift, None, cv2.INTER_NEAREST, borderMode=cv2.BORDER_REPLICATE)
+    return torch.from_numpy(mask)

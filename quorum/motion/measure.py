@@ -11,12 +11,15 @@ from quorum.motion.monocular import Residuals, monocular_residuals
 
 
 def measure(run: Sequence[int], backdrop: Backdrop, matcher: Matcher) -> Iterator[tuple[Flows, Residuals]]:
-    """Yield the flows and residuals of a run of frames, a few at a time, with sensor depth wherever there is some."""
-    for flows in follow(run, backdrop, matcher):
-        if any(frame in backdrop.footage.depths for frame in flows.frames):
-            flows, readings = rgbd.read(flows, backdrop)
-            flows, sigma = compensate(rgbd.realign(flows, readings, backdrop))
-            yield flows, rgbd.rgbd_residuals(flows, sigma, readings, backdrop, monocular_residuals(flows, sigma))
-        else:
-            flows, sigma = compensate(flows)
-            yield flows, monocular_residuals(flows, sigma)
+    """Yield the flows and residuals of a run of frames, a few at a time."""
+    return (tested(flows, backdrop) for flows in follow(run, backdrop, matcher))
+
+
+def tested(flows: Flows, backdrop: Backdrop) -> tuple[Flows, Residuals]:
+    """Return flows without the camera's own, and their residuals, with sensor depth wherever there is some."""
+    if not any(frame in backdrop.footage.depths for frame in flows.frames):
+        flows, sigma = compensate(flows)
+        return flows, monocular_residuals(flows, sigma)
+    flows, readings = rgbd.read(flows, backdrop)
+    flows, sigma = compensate(rgbd.realign(flows, readings, backdrop))
+    return flows, rgbd.rgbd_residuals(flows, sigma, readings, backdrop, monocular_residuals(flows, sigma))

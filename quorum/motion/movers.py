@@ -1,17 +1,21 @@
 """From candidates to movers: each is placed and named, and those that are one thing are joined."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import zip_longest
 
 import numpy as np
+import torch
 
 from quorum.field.store import Field
 from quorum.field.vocabulary import KINDS
 from quorum.geometry.view import Footage
 from quorum.mapping import Map
 from quorum.mapping.naming import category_odds, kinship
-from quorum.mapping.objects import Box, MapObject, Vector
+from quorum.mapping.objects import MapObject
 from quorum.models import Encoder
+from quorum.motion.backdrop import Backdrop
 from quorum.motion.candidates import HOPELESS, Candidate
 from quorum.motion.observation import Looks, activity, evidence, observation
 from quorum.motion.placement import Course, Glimpse, Numbers, glimpse_all, plot_course
@@ -53,36 +57,35 @@ def find_movers(
     world: Map,
     candidates: Mapping[int, Candidate],
     probes: Probes,
-    footage: Footage,
+    backdrop: Backdrop,
     field: Field | None,
     encoder: Encoder | None,
 ) -> list[Mover]:
     """Return the things that moved, surest first."""
+    footage, model = backdrop.footage, str(world.encoder)
 
     def study(tracks: Mapping[Numbers, Candidate]) -> list[Mover]:
-        levels = {numbers: activity(candidate.looks, len(probes)) for numbers, candidate in tracks.items()}
+        levels = {numbers: activity(candidate.looks) for numbers, candidate in tracks.items()}
         found = []
         for numbers, glimpses in glimpse_all(probes, footage, world.ground, levels).items():
             course = plot_course(glimpses, probes, footage)
-            if portrait := portray(world, numbers, course, probes, footage, field, encoder):
+            if portrait := portray(world, numbers, course, probes, backdrop, field, encoder):
                 found.append(Mover(*portrait, numbers, *tracks[numbers], course))
         return found
 
-    kept: list[Mover] = []
     named = study({(number,): candidate for number, candidate in candidates.items()})
-    for mover in sorted(named, key=lambda mover: -mover.evidence):
-        if mover.evidence < HOPELESS:
-            break
-        # What it is seen with has the first claim: being a part is plainer to see than having come back.
-        times = {glimpse.probe for glimpse in mover.course.glimpses}
-        company = [-sum(glimpse.probe in times for glimpse in other.course.glimpses) for other in kept]
-        slots = sorted(range(len(kept)), key=company.__getitem__)
-        slot = next((n for n in slots if _same(kept[n], mover, str(world.encoder))), None)
-        if slot is None:
-            kept.append(mover)
-        else:
-            kept[slot] = _joined(kept[slot], mover, probes, footage)
-    kept = [mover for mover in kept if observation(mover.looks, mover.prior).moving]
+    segments: dict[int, dict[int, list[Mover]]] = defaultdict(lambda: defaultdict(list))
+    for mover in named:
+        segment, chapter = probes.chapter(int(np.median(mover.looks.probe)))
+        segments[segment][chapter].append(mover)
+    kept: list[Mover] = []
+    for chapters in segments.values():
+        # Only what has proved to be a mover meets the other chapters, two at a time, so the cost is n log n.
+        groups = [_united(chapters[number], probes, footage, model) for number in sorted(chapters)]
+        while len(groups) > 1:
+            pairs = zip_longest(groups[::2], groups[1::2], fillvalue=[])
+            groups = [_united(first + second, probes, footage, model) for first, second in pairs]
+        kept += groups[0]
 
     # Parts were measured and named apart, and each took the next for what it stands on.
     areas = {mover.numbers[0]: mover.course.area for mover in named}
@@ -102,40 +105,58 @@ def find_movers(
     return sorted(movers, key=lambda mover: -mover.thing.observed.probability)
 
 
-def akin(a: MapObject, b: MapObject, model: str) -> bool:
-    """Return whether two objects are of one kind, such as a man and a person."""
-    if a.label == b.label or {a.label, b.label} <= KINDS["people"]:
-        return True
-    return float(category_odds(a.feature, model) @ kinship(model).float() @ category_odds(b.feature, model)) > KIN
+def _united(movers: Iterable[Mover], probes: Probes, footage: Footage, model: str) -> list[Mover]:
+    """Return those of some tracks that moved, once the ones that are one thing are joined."""
+    kept: list[Mover] = []
+    for mover in sorted(movers, key=lambda mover: -mover.evidence):
+        if mover.evidence < HOPELESS:
+            break
+        # What it is seen with has the first claim: being a part is plainer to see than having come back.
+        company = [-np.isin(other.course.probes, mover.course.probes).sum() for other in kept]
+        slots = sorted(range(len(kept)), key=company.__getitem__)
+        slot = next((n for n in slots if _same(kept[n], mover, model)), None)
+        if slot is None:
+            kept.append(mover)
+        else:
+            kept[slot] = _joined(kept[slot], mover, probes, footage)
+    return [mover for mover in kept if observation(mover.looks, mover.prior).moving]
+
+
+def akin(first: Sequence[MapObject], second: Sequence[MapObject], model: str) -> Array:
+    """Return which objects (n, m) of two lists are of one kind, such as a man and a person."""
+    a, b = (category_odds(torch.stack([thing.feature for thing in side]), model) for side in (first, second))
+    ours, theirs = (
+        np.array(["person" if thing.label in KINDS["people"] else thing.label for thing in side])
+        for side in (first, second)
+    )
+    return (ours[:, None] == theirs) | (a @ kinship(model).float() @ b.T > KIN).numpy()
 
 
 def _same(sure: Mover, other: Mover, model: str) -> bool:
     """Return whether a less certain mover is a part of another, or the same thing at another time."""
-    slots, glimpses = {glimpse.probe: slot for slot, glimpse in enumerate(sure.course.glimpses)}, other.course.glimpses
-    pairs = [(slots[glimpse.probe], slot) for slot, glimpse in enumerate(glimpses) if glimpse.probe in slots]
+    glimpses = other.course.glimpses
+    pairs, ours, theirs = np.intersect1d(sure.course.probes, other.course.probes, True, True)
     a, b = (
-        np.array([(*course.glimpses[pair[side]].region, course.glimpses[pair[side]].area) for pair in pairs]).reshape(
-            -1, 5
-        )
-        for side, course in enumerate((sure.course, other.course))
+        np.array([(*course.glimpses[n].region, course.glimpses[n].area) for n in slots]).reshape(-1, 5)
+        for course, slots in ((sure.course, ours), (other.course, theirs))
     )
     apart = (np.maximum(a, b)[:, :2] - np.minimum(a, b)[:, 2:4]).max(1) > GAP
     if apart.sum() > 2 + 0.25 * len(pairs):
         return False
-    related, alike = akin(sure.thing, other.thing, model), likeness(sure.colours, other.colours)
+    related, alike = bool(akin([sure.thing], [other.thing], model).item()), likeness(sure.colours, other.colours)
     moved = observation(sure.looks, sure.prior).moving  # else only a shared place joins them, or false alarms add up
     glimpsed = len(glimpses) < BRIEF and sum(glimpse.whole for glimpse in glimpses) < 0.2 * len(glimpses)
     if len(pairs) > 0.3 * len(glimpses):
         needed = MOSTLY if related else 0.5 if glimpsed and alike > SIMILAR_COLOURS else 1.0
         if _stacked(a, b) > needed and moved and len(pairs) > MOSTLY * len(glimpses):
             return True
-        boxes = [(sure.course.boxes[here], other.course.boxes[there]) for here, there in pairs]
-        outside = np.median([gap(whole, part.centre) / max(whole.size) for whole, part in boxes])
+        sizes = sure.course.sizes[ours]
+        outside = np.median(sure.course.gaps(other.course.centres[theirs], sizes, ours) / sizes.max(1))
         small = bool(b[:, 4].sum() < PART * a[:, 4].sum())
         return bool(outside < (BESIDE if related and (small or alike > SAME_COLOURS) else WITHIN)) and (
             small or (related and alike > SIMILAR_COLOURS)
         )
-    here, there = (np.median([box.centre for box in mover.course.boxes], 0) for mover in (sure, other))
+    here, there = (np.median(mover.course.centres, 0) for mover in (sure, other))
     near = np.linalg.norm(here - there) < SAME_PLACE * max(sure.thing.box.size)
     if len(pairs) <= COMPANY and ((glimpsed and moved) or near):
         return alike > (SIMILAR_COLOURS if related else SAME_COLOURS)
@@ -150,12 +171,6 @@ def _stacked(a: Array, b: Array) -> float:
     shared = np.minimum(a, b)[:, 2:4] - np.maximum(a, b)[:, :2]
     narrower = np.minimum(a[:, 2] - a[:, 0], b[:, 2] - b[:, 0])
     return float(np.mean((shared[:, 0] > IN_LINE * narrower) & (shared[:, 1] > -GAP / 2)))
-
-
-def gap(box: Box, point: Vector) -> float:
-    """Return how far a point is outside a box."""
-    local = np.array(box.axes) @ np.subtract(point, box.centre)
-    return float(np.linalg.norm((np.abs(local) - np.array(box.size) / 2).clip(0)))
 
 
 def _joined(sure: Mover, other: Mover, probes: Probes, footage: Footage) -> Mover:

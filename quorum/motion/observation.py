@@ -1,15 +1,13 @@
 """From the cells of a thing in many probes to one `Observation`."""
 
 import json
-from collections import defaultdict
-from collections.abc import Iterable
-from functools import cache
+from collections.abc import Callable, Iterable
+from functools import cache, partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
-from scipy.ndimage import uniform_filter1d
 from scipy.special import expit
 
 from quorum.mapping.objects import Observation
@@ -22,10 +20,8 @@ WINDOW = 5  # probes; over longer, a thing that turns or swings has no one direc
 FEW = 6.0  # cells' worth of standing still that every window starts with
 CALM = 0.005  # the unrest from which footage raises false alarms of its own
 CHANCE = 0.3  # the φ that a still thing can reach through blur, gloss or repeated texture
-ACTIVE, SHARPNESS = (
-    0.5,
-    14.0,
-)  # the share of a mover's cells from which it is moving at that time, and log odds per unit
+ACTIVE = 0.5  # the share of a mover's cells from which it is moving at that time
+SHARPNESS = 14.0  # log odds of that, per unit
 # Log odds of having moved, per unit of each of `cues`.
 WEIGHTS = {
     "bias": -20.3,
@@ -39,6 +35,8 @@ WEIGHTS = {
     "absent": 12.0,
     "prior": 9.0,
 }
+
+Activity = Callable[[float], Any]
 
 
 class Looks(NamedTuple):
@@ -58,24 +56,27 @@ class Looks(NamedTuple):
 
     def windowed(self, values: Array) -> Array:
         """Return the mean of one value for each look over a short window around it."""
-        sums = uniform_filter1d(np.stack([self.cells * values, self.cells]), WINDOW, mode="constant")
-        return sums[0] / (sums[1] + FEW / WINDOW)
+        return _window_sums(self.cells * values) / (_window_sums(self.cells) + FEW)
 
     @classmethod
-    def of(cls, rows: Iterable[Array]) -> "Looks":
+    def of(cls, rows: Array) -> "Looks":
         """Return the looks of some rows in the order of time, keeping the fullest of those that share a probe."""
-        table = np.array(sorted(rows, key=lambda row: (row[0], -row[2])))
+        table = rows[np.lexsort((-rows[:, 2], rows[:, 0]))]
         indices, first = np.unique(table[:, 0].astype(np.intp), return_index=True)
         return cls(indices, *table[first, 1:].T)
 
     def joined(self, other: "Looks") -> "Looks":
         """Return the looks at two things that are one."""
-        return Looks.of([*np.stack(self, 1), *np.stack(other, 1)])
+        return Looks.of(np.concatenate([self, other], 1).T)
+
+
+def _window_sums(values: Array) -> Array:
+    return np.convolve(values, np.ones(WINDOW))[WINDOW // 2 : WINDOW // 2 + len(values)]
 
 
 def watch(probes: Probes, owners: Iterable[tuple[int, Probe, Array]]) -> dict[int, Looks]:
     """Return the looks at each thing, given probes with their index and the thing, from 1, of each of their cells."""
-    rows = defaultdict(list)
+    tables, things = [], []
     for index, probe, owner in owners:
         chosen = np.nonzero((owner > 0) & (probe["distance"] > 0))
         distance, direction, say = (probe[name][chosen].astype(np.float32) for name in ("distance", "direction", "say"))
@@ -100,10 +101,16 @@ def watch(probes: Probes, owners: Iterable[tuple[int, Probe, Array]]) -> dict[in
         )
         rest = cv2.dilate((probe["track"] > 0).astype(np.uint8).reshape(probes.shape), np.ones((5, 5))).ravel() == 0
         unrest = probe["votes"][0, rest].sum() / max(rest.sum(), 1)
-        table = np.stack(np.broadcast_arrays(index, probes.durations[index], *columns, unrest), 1)
-        for number, row in zip(numbers.tolist(), table, strict=True):
-            rows[number].append(row)
-    return {number: Looks.of(table) for number, table in rows.items()}
+        tables.append(np.stack(np.broadcast_arrays(index, probes.durations[index], *columns, unrest), 1))
+        things.append(numbers)
+    if not tables:
+        return {}
+    rows, thing = np.concatenate(tables), np.concatenate(things)
+    order = np.argsort(thing, kind="stable")
+    numbers, starts = np.unique(thing[order], return_index=True)
+    return {
+        number: Looks.of(rows[own]) for number, own in zip(numbers.tolist(), np.split(order, starts)[1:], strict=True)
+    }
 
 
 def cues(looks: Looks, movability: float) -> dict[str, float]:
@@ -118,7 +125,7 @@ def cues(looks: Looks, movability: float) -> dict[str, float]:
         "instability": float(np.average(looks.instability, weights=excess)),
         "unmapped": float(np.average(looks.unmapped, weights=excess)),
         "unrest": float(np.log1p(np.average(looks.unrest, weights=excess) / CALM)),
-        "absent": float(uniform_filter1d(looks.absent, WINDOW, mode="constant").max()),
+        "absent": float(_window_sums(looks.absent).max()) / WINDOW,
         "prior": movability,
     }
 
@@ -148,11 +155,11 @@ def observation(looks: Looks, movability: float) -> Observation:
     return Observation(moved >= 0.5, score, float(confidence[best].clip(0, 1)), moved, float(looks.seconds.sum()))
 
 
-def activity(looks: Looks, count: int) -> Array:
-    """Return the probability that a mover is moving in each of `count` probes.
+def activity(looks: Looks) -> Activity:
+    """Return the probability that a mover is moving, as a function of the probe's index, which may be fractional.
 
     A blank or slow one never shows much, so each is held to a share of what it shows at its clearest.
     """
     level = (looks.share + looks.confirmed) / 2
     clearest = max(float(looks.windowed(level).max()), CHANCE)
-    return np.interp(np.arange(count), looks.probe, expit(SHARPNESS * (level / clearest - ACTIVE))).astype(np.float32)
+    return partial(np.interp, xp=looks.probe.astype(float), fp=expit(SHARPNESS * (level / clearest - ACTIVE)))

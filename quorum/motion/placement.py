@@ -6,15 +6,16 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
-import torch
-from scipy.linalg import solveh_banded
+from numpy.typing import ArrayLike
 
 from quorum.geometry import Camera
 from quorum.geometry.view import Footage
 from quorum.mapping.frame import Ground
-from quorum.mapping.objects import Box, Vector, Waypoint, vector
+from quorum.mapping.objects import Box, Waypoint
+from quorum.motion.observation import Activity
 from quorum.motion.probes import Probe, Probes
 from quorum.motion.superpixels import TILE, Array
+from quorum.native.grids import solve_banded
 
 # Deviations of the log of its distance, by cue.
 SENSED, ON_FLOOR, PAUSED, RESTING, AFLOAT = 0.02, 0.06, 0.05, 0.25, 0.7
@@ -49,43 +50,62 @@ class Course(NamedTuple):
     glimpses: list[Glimpse]
     distances: Array  # of its near side
     misfits: Array  # the log of the factor by which its outline departs from its usual size
-    boxes: list[Box]
+    centres: Array  # (n, 3)
+    sizes: Array  # (n, 3)
+    axes: Array  # (n, 3, 3)
 
     @property
     def area(self) -> float:
         """The sum of its shares of the picture."""
         return sum(glimpse.area for glimpse in self.glimpses)
 
+    @property
+    def probes(self) -> Array:
+        """The indices of the probes that show it, ascending."""
+        return np.array([glimpse.probe for glimpse in self.glimpses])
+
+    def box(self, slot: int) -> Box:
+        """Return the box of one glimpse."""
+        centre, size, x, y, z = map(tuple, np.vstack([self.centres[slot], self.sizes[slot], self.axes[slot]]).tolist())
+        return Box(centre, size, (x, y, z))
+
+    def gaps(self, points: ArrayLike, sizes: ArrayLike, slots: Array | slice = slice(None)) -> Array:
+        """Return how far points (n, 3), or one, are outside the boxes of n glimpses, if those had these sizes."""
+        local = np.einsum("nij,nj->ni", self.axes[slots], np.asarray(points) - self.centres[slots])
+        return np.linalg.norm((np.abs(local) - np.asarray(sizes) / 2).clip(0), axis=1)
+
     def waypoints(self, probes: Probes) -> tuple[Waypoint, ...]:
         """Return the centre in each probe that shows it."""
         return tuple(
-            Waypoint(probes.frames[glimpse.probe], float(probes.times[glimpse.probe]), box.centre)
-            for glimpse, box in zip(self.glimpses, self.boxes, strict=True)
+            Waypoint(probes.frames[glimpse.probe], float(probes.times[glimpse.probe]), (x, y, z))
+            for glimpse, (x, y, z) in zip(self.glimpses, self.centres.tolist(), strict=True)
         )
 
 
 def outline(probe: Probe, numbers: Numbers) -> Array:
     """Return the pixels of some tracks, without stray pieces."""
-    mask = np.take(np.uint8(np.isin(probe["track"], numbers)), probe["labels"])
-    _, pieces, stats, _ = cv2.connectedComponentsWithStats(cv2.morphologyEx(mask, cv2.MORPH_CLOSE, np.ones((3, 3))))
-    areas = np.r_[0, stats[1:, cv2.CC_STAT_AREA]]
-    return np.take(areas > STRAYS * areas.max(), pieces.astype(np.intp))
+    mask = np.take(np.isin(probe["track"], numbers).view(np.uint8), probe["labels"])
+    closed = cv2.morphologyEx(mask, cv2.MORPH_CLOSE, np.ones((3, 3), np.uint8))
+    count, pieces = cv2.connectedComponents(closed)
+    if count <= 2:
+        return closed.view(bool)
+    areas = np.bincount(pieces[closed.view(bool)])
+    return np.take(areas > STRAYS * areas.max(), pieces)
 
 
 def glimpse_all(
-    probes: Probes, footage: Footage, ground: Ground | None, activity: Mapping[Numbers, Array]
+    probes: Probes, footage: Footage, ground: Ground | None, activity: Mapping[Numbers, Activity]
 ) -> dict[Numbers, list[Glimpse]]:
-    """Return the glimpses of each mover that has an `activity` per probe."""
+    """Return the glimpses of each mover that has an `activity`."""
     rows, columns = probes.shape
     camera = footage.camera.resized(TILE * columns, TILE * rows)
     rays = camera.rays().numpy()
-    glimpses = defaultdict(list)
+    glimpses, owners = defaultdict(list), {number: numbers for numbers in activity for number in numbers}
     for index, frame in enumerate(probes.frames if activity else ()):
         probe, pose = probes[index], footage.poses[frame].numpy()
-        present = set(np.unique(probe["track"]).tolist())
-        for numbers, levels in activity.items():
-            if present.intersection(numbers) and (mask := outline(probe, numbers)).any():
-                still = levels[index] < STILL
+        for numbers in dict.fromkeys(owners[n] for n in np.unique(probe["track"]).tolist() if n in owners):
+            if (mask := outline(probe, numbers)).any():
+                still = activity[numbers](index) < STILL
                 glimpse = _glimpse(index, probe, numbers, mask, rays, pose, ground, still)
                 after = footage.poses[probes.frames[min(index + 1, len(probes) - 1)]].numpy()
                 growth = _growth(probe, numbers, camera, np.stack([pose, after])[:, :3, :3], glimpse.axes)
@@ -105,7 +125,7 @@ def _glimpse(
 ) -> Glimpse:
     R, (height, width) = pose[:3, :3], mask.shape
     up = np.array(ground.up) if ground and abs(R[:, 2] @ ground.up) < STEEP else -R[:, 1]
-    y, x = np.nonzero(mask)
+    y, x = np.divmod(np.flatnonzero(mask), width)
     middle = R @ rays[int(y.mean()), int(x.mean())]
     away = middle - (middle @ up) * up
     away /= np.linalg.norm(away) + 1e-12
@@ -173,8 +193,7 @@ def distances(glimpses: list[Glimpse]) -> Array:
     for _ in range(8):
         diagonal = np.bincount(slot, weight) + np.r_[stiffness, 0] + np.r_[0, stiffness]
         pull = np.bincount(slot, weight * value) - np.diff(np.r_[0, stiffness * growth, 0])
-        band = np.stack([diagonal, np.r_[-stiffness, 0]])[: len(glimpses)]
-        logs = solveh_banded(band, pull, lower=True)
+        logs = solve_banded([0, 1], np.stack([diagonal, np.r_[-stiffness, 0]]), pull)
         weight = 1 / (deviation**2 + (logs[slot] - value) ** 2 / 4)
         stiffness = 1 / (step**2 + (np.diff(logs) - growth) ** 2 / 2)  # an outline may jump to another thing
     return np.exp(logs)
@@ -213,12 +232,4 @@ def plot_course(glimpses: list[Glimpse], probes: Probes, footage: Footage) -> Co
     size = high - low
     size[:, 0] = THICKNESS * size[:, 1:].min(1)
     centres = origins + np.einsum("ni,nij->nj", (low + high) / 2 + size * [0.35, 0, 0], axes)
-    boxes = [
-        Box(_plain(centre), _plain(sides), (_plain(x), _plain(y), _plain(z)))
-        for centre, sides, (x, y, z) in zip(centres, size, axes, strict=True)
-    ]
-    return Course(glimpses, away, misfit, boxes)
-
-
-def _plain(values: Array) -> Vector:
-    return vector(torch.from_numpy(values))
+    return Course(glimpses, away, misfit, centres, size, axes)

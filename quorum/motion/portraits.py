@@ -8,7 +8,6 @@ from torch.nn import functional
 
 from quorum.field.store import Field
 from quorum.field.vocabulary import CATEGORIES, KINDS
-from quorum.geometry.view import Footage
 from quorum.mapping import Map
 from quorum.mapping.crops import embed_crops
 from quorum.mapping.naming import MOVABILITY, SURFACES, category_embeddings, category_odds, identify
@@ -16,6 +15,7 @@ from quorum.mapping.objects import MOVABLE, BestView, Box, MapObject
 from quorum.mapping.people import OF_BODY
 from quorum.models import Encoder
 from quorum.models.encoder import Describer
+from quorum.motion.backdrop import Backdrop
 from quorum.motion.placement import Course, Numbers, outline
 from quorum.motion.probes import Probe, Probes
 from quorum.motion.superpixels import Array, resized
@@ -37,7 +37,7 @@ def portray(
     numbers: Numbers,
     course: Course,
     probes: Probes,
-    footage: Footage,
+    backdrop: Backdrop,
     field: Field | None,
     encoder: Encoder | None,
 ) -> tuple[MapObject, float] | None:
@@ -49,7 +49,7 @@ def portray(
     quality /= 1 + (course.misfits / MISFIT) ** 4
     order = np.argsort(-quality, kind="stable").tolist()
     frames = [probes.frames[glimpse.probe] for glimpse in course.glimpses]
-    views = {frame: view for view, frame in enumerate(world.views.frames.tolist())}
+    footage, views = backdrop.footage, backdrop.slots
     keyed = [slot for slot in order if frames[slot] in views and quality[slot] > POOR * quality.max()]
 
     def mask(slot: int, shape: tuple[int, ...]) -> Tensor:
@@ -85,8 +85,8 @@ def portray(
     if keyed:
         view = BestView(views[frames[keyed[0]]], course.glimpses[keyed[0]].region)
     else:
-        view = _nearest_view(world, frames[best], course.boxes[best])
-    return MapObject(0, label, course.boxes[best], feature, view, movability), identify(seen, model)[1]
+        view = _place_in(world, (backdrop.around(frames[best]) or [0])[0], course.box(best))
+    return MapObject(0, label, course.box(best), feature, view, movability), identify(seen, model)[1]
 
 
 def _turned(feature: Tensor, wanted: Tensor, model: str) -> Tensor:
@@ -118,9 +118,9 @@ def _pooled(grid: Tensor, mask: Tensor) -> Tensor:
     return (grid * weight).sum((0, 1)) / (weight.sum() + 1e-9)
 
 
-def _nearest_view(world: Map, frame: int, box: Box) -> BestView:
-    """Return where a box is in the keyframe nearest in time, for a mover that came and went between keyframes."""
-    view, camera = int((world.views.frames - frame).abs().argmin()), world.camera
+def _place_in(world: Map, view: int, box: Box) -> BestView:
+    """Return where a box is in a view, for a mover that no keyframe shows."""
+    camera = world.camera
     signs = torch.cartesian_prod(*[torch.tensor([-0.5, 0.5])] * 3)
     corners = torch.tensor(box.centre) + (signs * torch.tensor(box.size)) @ torch.tensor(box.axes)
     pose = world.views.T_world_camera[view].float()

@@ -1,32 +1,34 @@
 """A probe is an examined frame: its superpixels with their evidence of motion, kept on disk."""
 
-import tempfile
-import weakref
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from typing import Any
 
 import cv2
 import numpy as np
+import torch
 
 from quorum.motion.backdrop import Backdrop
 from quorum.motion.lattice import LINKS, OFFSETS
 from quorum.motion.superpixels import TILE, Array, lattice_shape, resized
+from quorum.shelf import Shelf, release
 
 Probe = Any  # one record of `Probes.layout`
 
+HELD = 256  # probes that are read before they are dropped from memory again
+CHAPTER = 600  # probes, about a minute, within which everything is compared with everything
 CHANNELS = 32  # the field's leading components
 # What is carried from keyframes to the probes between them. All of it fades as the first channel does.
 TRUST, INSTABILITY, UNMAPPED, MOVABILITY, TOKEN = 0, 1, 2, 3, slice(4, None)
 
 
 class Probes:
-    """The probes of a video in an unnamed temporary file, so that memory does not follow its length."""
+    """The probes of a video on a shelf, so that memory does not follow its length. They are changed in place."""
 
     def __init__(self, runs: Sequence[Sequence[int]], backdrop: Backdrop) -> None:
         self.frames = [frame for run in runs for frame in run]
         self.runs = [range(*ends) for ends in pairwise(accumulate(map(len, runs), initial=0))]
-        camera = backdrop.footage.camera
+        camera, self._segments = backdrop.footage.camera, backdrop.footage.segments
         self.shape = rows, columns = lattice_shape(camera.height, camera.width)
         self.times = np.array([backdrop.footage.timestamps[frame] for frame in self.frames])
         self.durations = np.concatenate([[], *(np.abs(np.gradient(self.times[run])) for run in self.runs)])  # seconds
@@ -57,10 +59,20 @@ class Probes:
                 ("moving", "f4", nodes),
                 ("track", "i4", nodes),  # set by `spread`: the mover that it belongs to, from 1, or 0
                 ("absent", "f4", nodes),  # set by `find_absence`
-            ]
+            ],
+            align=True,
         )
-        self._file = tempfile.TemporaryFile()  # noqa: SIM115
-        weakref.finalize(self, self._file.close)
+        self._shelf, self._reads = Shelf(), 0
+        self._records: list[Probe] = []
+
+    def append(self, probe: Probe) -> None:
+        """Keep the next probe."""
+        stored = self._shelf.put(torch.from_numpy(np.asarray(probe)[None].view(np.uint8)))
+        self._records.append(stored.numpy().view(self.layout)[0])
+
+    def chapter(self, index: int) -> tuple[int, int]:
+        """Return a probe's segment, and which stretch of the video it is in."""
+        return self._segments[self.frames[index]], index * -(-len(self) // CHAPTER) // len(self)
 
     def on_cells(self, probe: Probe) -> Array:
         """Return the superpixel of each cell of the matcher's grid."""
@@ -70,11 +82,7 @@ class Probes:
         return len(self.frames)
 
     def __getitem__(self, index: int) -> Probe:
-        probe = np.empty(1, self.layout)
-        self._file.seek(index * self.layout.itemsize)
-        self._file.readinto(probe.view(np.uint8).data)
-        return probe[0]
-
-    def __setitem__(self, index: int, probe: Probe) -> None:
-        self._file.seek(index * self.layout.itemsize)
-        self._file.write(probe.tobytes())
+        self._reads += 1
+        if self._reads % HELD == 0:
+            release()
+        return self._records[index]

@@ -5,11 +5,13 @@ from collections.abc import Mapping
 import cv2
 import numpy as np
 import torch
+from torch import Tensor
 from torch.nn import functional
 
 from quorum.field.store import Field
 from quorum.geometry.view import DepthView
 from quorum.mapping import naming
+from quorum.mapping.odds import CodeOdds
 from quorum.motion.backdrop import TRUSTED
 from quorum.motion.lattice import OFFSETS, carry, cut, link, neighbours, smooth
 from quorum.motion.probes import CHANNELS, INSTABILITY, MOVABILITY, TOKEN, TRUST, UNMAPPED, Probe, Probes
@@ -21,6 +23,7 @@ KIN = 0.02  # the coupling of neighbours that differ in colour but are alike in 
 STRANGER = 4.0  # what each unit of cosine distance takes off the log of the coupling
 DEPTH_STEP = 0.2  # the relative difference of sensed disparity that halves it
 FADING = 0.96  # what remains of a keyframe's word in the next probe
+FADED = 1e-3  # less is dropped, before it becomes a denormal number, which is slow
 NEIGHBOUR = 0.5  # the weight of the votes of the probes before and after
 EAGER = 1.5  # a vote for moving counts more than one against: slow motion gets few
 UNSTABLE = 2.0  # and this much more where the keyframes' consensus found instability
@@ -30,30 +33,32 @@ PRIOR = 0.04  # the vote against that every superpixel starts with
 
 def find_moving(probes: Probes, views: Mapping[int, DepthView], field: Field | None) -> None:
     """Link the probes, and set how surely each superpixel belongs to something that moves. `views` are by frame."""
+    odds = CodeOdds(field.decoder(), field.language_model) if field is not None and field.version else None
     for run in probes.runs:
-        before = probe = probes[run[0]]
         for index in run:
-            after = probes[index + 1] if index + 1 in run else probe
+            probe, before, after = _with_neighbours(probes, index, run)
             _join(probes.shape, probe, before, after, (index - 1 in run, index + 1 in run))
-            view = views.get(probes.frames[index])
-            probe["carried"] = (
-                _onward(probe, 0, before["carried"]) if view is None else _read(probes.shape, probe, view, field)
-            )
-            probes[index] = probe
-            before, probe = probe, after
-
-        after, probe, later = before, before, np.zeros_like(before["carried"])
+            if (view := views.get(probes.frames[index])) is None:
+                probe["carried"] = _onward(probe, 0, before["carried"])
+            else:
+                _read(probes.shape, probe, view)
+                if field is not None and odds is not None and view.frame in field:
+                    _read_codes(probes.shape, probe, field.codes(view.frame).cpu(), odds)
+        later = np.zeros_like(probe["carried"])
         for index in reversed(run):
-            before = probes[index - 1] if index - 1 in run else probe
+            probe, before, after = _with_neighbours(probes, index, run)
             if probes.frames[index] in views:
-                later = probe["carried"].copy()
+                later = probe["carried"]
             else:
                 later = _onward(probe, 1, later)
                 probe["carried"] += later
                 probe["carried"] /= probe["carried"][:, [TRUST]].clip(1)
             _judge(probes.shape, probe, before, after)
-            probes[index] = probe
-            after, probe = probe, before
+
+
+def _with_neighbours(probes: Probes, index: int, run: range) -> tuple[Probe, Probe, Probe]:
+    """Return a probe and those before and after it. At the end of a run it is its own neighbour."""
+    return probes[index], probes[max(index - 1, run[0])], probes[min(index + 1, run[-1])]
 
 
 def _join(shape: tuple[int, int], probe: Probe, before: Probe, after: Probe, real: tuple[bool, bool]) -> None:
@@ -71,7 +76,8 @@ def _join(shape: tuple[int, int], probe: Probe, before: Probe, after: Probe, rea
 
 
 def _onward(probe: Probe, side: int, carried: Array) -> Array:
-    return FADING * carry(probe["link"][side], probe["strength"][side], carried)
+    onward = FADING * carry(probe["link"][side], probe["strength"][side], carried)
+    return onward * (onward[:, [TRUST]] > FADED)
 
 
 def _at_centres(grid: Array, shape: tuple[int, int], centres: Array) -> Array:
@@ -80,21 +86,21 @@ def _at_centres(grid: Array, shape: tuple[int, int], centres: Array) -> Array:
     return cv2.remap(grid, position[:, None], None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)[:, 0]
 
 
-def _read(shape: tuple[int, int], probe: Probe, view: DepthView, field: Field | None) -> Array:
-    carried = np.zeros_like(probe["carried"])
+def _read(shape: tuple[int, int], probe: Probe, view: DepthView) -> None:
+    carried = probe["carried"]
     carried[:, TRUST] = 1
     carried[:, INSTABILITY] = (1.5 - 2 * _at_centres(view.stability.float().numpy(), shape, probe["centre"])).clip(0, 1)
     # A thing for which no one depth suited all views. Without parallax that says nothing, and a sensor
     # measures movers too.
     unmapped = (view.confidence < TRUSTED).float() if view.confidence.any() else view.confidence + 0.5
     carried[:, UNMAPPED] = np.maximum(_at_centres(unmapped.numpy(), shape, probe["centre"]), probe["sensed"])
-    if field is not None and view.frame in field:
-        codes = field.codes(view.frame)
-        odds = naming.category_odds(functional.normalize(field.decoder()(codes), dim=-1), field.language_model).cpu()
-        tokens = functional.normalize(codes[..., :CHANNELS], dim=-1).cpu()
-        planes = _at_centres(torch.cat([odds @ naming.MOVABILITY[:, None], tokens], -1).numpy(), shape, probe["centre"])
-        carried[:, MOVABILITY : MOVABILITY + planes.shape[1]] = planes
-    return carried
+
+
+def _read_codes(shape: tuple[int, int], probe: Probe, codes: Tensor, odds: CodeOdds) -> None:
+    planes = torch.cat(
+        [odds(codes) @ naming.MOVABILITY[:, None], functional.normalize(codes[..., :CHANNELS], dim=-1)], -1
+    )
+    probe["carried"][:, MOVABILITY : MOVABILITY + planes.shape[2]] = _at_centres(planes.numpy(), shape, probe["centre"])
 
 
 def _judge(shape: tuple[int, int], probe: Probe, before: Probe, after: Probe) -> None:

@@ -44,7 +44,6 @@ def spread(probes: Probes, tracks: Sequence[Track]) -> None:
                     elif area < REMNANT * areas.get(number, 0):
                         labels[labels == number] = 0
                 probe["track"] = last = labels
-                probes[index] = probe
 
 
 def _label(

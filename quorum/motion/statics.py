@@ -32,21 +32,21 @@ def watch_statics(world: Map, probes: Probes, backdrop: Backdrop, movers: list[i
 
 
 def _rendered(world: Map, probes: Probes, backdrop: Backdrop) -> Iterator[tuple[int, Array]]:
-    """Yield each probe's index and the object of each of its cells, by way of the keyframe nearest in time."""
+    """Yield each probe's index and the object of each of its cells, by way of the keyframe most like it."""
     tree, rays = KDTree(world.centres.numpy(), balanced_tree=False), backdrop.camera.rays().flatten(0, 1)
     members, nearest = np.append(world.members.numpy(), 0), defaultdict(list)
     for index, frame in enumerate(probes.frames):
-        if gaps := {number: abs(backdrop.views[number].frame - frame) for number in backdrop.around(frame)}:
-            nearest[min(gaps, key=gaps.__getitem__)].append(index)
+        for number in backdrop.around(frame)[:1]:
+            nearest[number].append(index)
     for number, indices in nearest.items():
         view, (disparity, confidence, _) = backdrop.views[number], backdrop.cells(number)
         points = transform(view.T_world_camera.float(), rays / disparity.clamp(min=1e-9).view(-1, 1))
         voxel = tree.query(points.nan_to_num(0, 0, 0).numpy(), distance_upper_bound=REACH * world.voxel_size)[1]
         order = disparity.flatten().argsort(stable=True)  # near cells are written last, and hide far ones
         owner = (members[voxel] * (confidence > TRUSTED).flatten().numpy())[order.numpy()]
-        state = backdrop.state([view.frame, *(probes.frames[index] for index in indices)], disparity[None])
-        for slot, index in enumerate(indices, 1):
-            seen = ba.reproject(state, [0], [slot]).flatten(2)[..., order]
+        for index in indices:
+            state = backdrop.state([view.frame, probes.frames[index]], disparity[None])
+            seen = ba.reproject(state, [0], [1]).flatten(2)[..., order]
             visible = inside(seen, *backdrop.shape)[0].numpy()
             x, y = seen[0, :2].round().long().numpy()[:, visible]
             objects = np.zeros(backdrop.shape, np.int64)

@@ -1,10 +1,10 @@
 """Tubes into tracks: one for each mover, also when it pauses, is hidden, or leaves the view and returns."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
-from scipy.ndimage import gaussian_filter
 
 from quorum.motion.probes import CHANNELS, INSTABILITY, TOKEN, Probes
 from quorum.motion.superpixels import Array
@@ -12,6 +12,7 @@ from quorum.motion.tubes import Tube
 
 BINS = 8, 14, 14  # of lightness, a and b
 BIN_WIDTH = np.array([16, 7, 7])
+LEAK = 1 / 6  # of a bin, to each of its neighbours
 LEAST_VOTES = 4.0  # in tiles that surely move, summed over a tube's probes
 BLANK = 0.02  # the vote of a superpixel that shows nothing, so that its colour counts a little
 ALIKE = 0.74
@@ -34,7 +35,15 @@ def colour_bins(colours: Array) -> Array:
 def histogram(bins: Array, weights: Array) -> Array:
     """Return the smoothed, flat histogram of colours."""
     counts = np.bincount(bins, weights, int(np.prod(BINS))).reshape(BINS)
-    return gaussian_filter(counts, 0.6, mode="nearest", radius=1).ravel()
+    lightness, a, b = map(_blur, BINS)
+    return (lightness @ (a @ counts @ b).reshape(len(counts), -1)).ravel()
+
+
+@cache
+def _blur(length: int) -> Array:
+    """Return the symmetric matrix that gives each neighbour a share of a bin."""
+    steps = np.diff(np.eye(length), axis=0)
+    return np.eye(length) - LEAK * steps.T @ steps
 
 
 def likeness(a: Array, b: Array) -> float:
@@ -67,9 +76,8 @@ class Track:
         return Track(nodes, spans, self.colours + other.colours, self.token + other.token, self.votes + other.votes)
 
 
-def describe(tubes: Iterable[Tube], probes: Probes, least: float = LEAST_VOTES) -> list[Track]:
-    """Return a track for each tube that has at `least` some votes."""
-    tracks = []
+def describe(tubes: Iterable[Tube], probes: Probes, least: float = LEAST_VOTES) -> Iterator[Track]:
+    """Yield a track for each tube that has at `least` some votes."""
     for tube in tubes:
         if tube.size < least:
             continue
@@ -82,16 +90,8 @@ def describe(tubes: Iterable[Tube], probes: Probes, least: float = LEAST_VOTES) 
         ayes, noes, bins, carried = map(np.concatenate, zip(*rows, strict=True))
         if ayes.sum() >= least:
             total = ayes @ carried
-            tracks.append(
-                Track(
-                    tube.nodes,
-                    spans,
-                    histogram(bins, ayes),
-                    total[TOKEN],
-                    np.r_[ayes.sum(), noes.sum(), total[INSTABILITY]],
-                )
-            )
-    return tracks
+            votes = np.r_[ayes.sum(), noes.sum(), total[INSTABILITY]]
+            yield Track(tube.nodes, spans, histogram(bins, ayes), total[TOKEN], votes)
 
 
 def reunite(tracks: Iterable[Track]) -> list[Track]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 
 import cv2
 import numpy as np
@@ -58,10 +59,12 @@ def by_kind(probe: Probe, shape: tuple[int, int], tracked: Array) -> tuple[Array
 
 
 def find_tubes(probes: Probes, criterion: Criterion) -> Iterator[Tube]:
-    """Yield the tubes of all runs."""
+    """Yield the tubes of all runs, chapter by chapter."""
     for run in probes.runs:
-        for start in range(run.start, run.stop, WINDOW):
-            yield from _window(probes, range(start, min(start + WINDOW, run.stop)), criterion)
+        for _, members in groupby(run, probes.chapter):
+            chapter = list(members)
+            for start in range(0, len(chapter), WINDOW):
+                yield from _window(probes, chapter[start : start + WINDOW], criterion)
 
 
 def _window(probes: Probes, window: Sequence[int], criterion: Criterion) -> Iterator[Tube]:

@@ -11,11 +11,12 @@ from scipy.sparse import coo_array
 from quorum.geometry.camera import pixel_grid
 from quorum.matching import Matcher
 from quorum.motion.backdrop import Backdrop
-from quorum.motion.flow import Flows, trace
-from quorum.motion.measure import measure
+from quorum.motion.flow import Flows, follow, trace
+from quorum.motion.measure import tested
 from quorum.motion.monocular import Residuals
 from quorum.motion.probes import Probe, Probes
 from quorum.motion.superpixels import TILE, Array, carve, pixels, resized
+from quorum.passes import each
 
 SUSPECT = 4.0  # the distance at which a cell votes evenly; real errors have longer tails than χ²
 EXACT = 1e4  # the precision given to a sensor's depth, and the most given to any
@@ -30,10 +31,10 @@ RIM, CONFIRMED, CHANGED = 0.05, 0.15, 0.4
 def examine(runs: Sequence[Sequence[int]], backdrop: Backdrop, matcher: Matcher) -> Probes:
     """Measure the motion in every frame of the runs."""
     probes = Probes(runs, backdrop)
-    batches = (batch for run in runs for batch in measure(run, backdrop, matcher))
-    records = (probe for flows, residuals in batches for probe in _records(flows, residuals, backdrop, probes))
-    for index, probe in enumerate(records):
-        probes[index] = probe
+    batches = (flows for run in runs for flows in follow(run, backdrop, matcher))
+    for records in each(lambda flows: list(_records(*tested(flows, backdrop), backdrop, probes)), batches):
+        for probe in records:
+            probes.append(probe)
     return probes
 
 

@@ -20,7 +20,7 @@ def test_a_warp_lands_where_the_solver_does_through_a_lens_and_a_rolling_shutter
     footage = Footage(camera, [n / 30 for n in poses], poses, dict.fromkeys(poses, 0), {}, {})
     disparity = 0.3 + torch.rand(2, size[1], size[0], generator=torch.Generator().manual_seed(0))
     source, target = (Station(poses[frame], sweep(frame, footage), 0.8) for frame in (0, 3))
-    seen = torch.from_numpy(Warp(camera, [source], [target], disparity.shape[1:])(disparity[0].numpy()))[:, :2]
+    seen = torch.from_numpy(Warp.between(camera, [source], [target])(disparity[0].numpy()))[:, :2]
 
     def distance(velocities):
         state = State(inverse(torch.stack([poses[0], poses[3]])), disparity, camera.intrinsics(), velocities)

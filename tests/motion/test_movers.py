@@ -22,8 +22,9 @@ def glimpse(probe, region, width=0.2, cue=(0.0, ON_FLOOR)):
 def mover(label, region, shade, share=1.0):
     box = Box((2.0, 4 * region[0], -4 * region[1]), (0.3, 0.4, 0.4))
     thing = MapObject(0, label, box, category_embeddings(LANGUAGE_MODEL)[INDEX[label]], BestView(0, region))
-    looks = Looks.of(np.array([n, 0.1, 50, share, share, 9 * share, share, share, share, 0, 0]) for n in PROBES)
-    course = Course([glimpse(n, region) for n in PROBES], np.ones(30), np.zeros(30), [box] * 30)
+    looks = Looks.of(np.array([[n, 0.1, 50, share, share, 9 * share, share, share, share, 0, 0] for n in PROBES]))
+    boxes = (np.array([part] * 30) for part in (box.centre, box.size, box.axes))
+    course = Course([glimpse(n, region) for n in PROBES], np.ones(30), np.zeros(30), *boxes)
     return Mover(thing, 0.9, (shade,), looks, np.eye(2)[shade], course)
 
 
