@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Exit, Option
 
 import quorum
+from quorum.cli.imports import preload
 from quorum.cli.interrupts import Interrupts
 from quorum.cli.options import Device, DeviceChoice, Overrides, Overwrite, Preset
 from quorum.cli.terminal import progress_bar, show, tell
@@ -53,6 +54,7 @@ def command(
     settings = quorum.load_config(config, [*(overrides or ()), *units])
     known = {"intrinsics": _numbers_or_file(intrinsics) if intrinsics else None, "depth": depth, "poses": poses}
     options = {"start": start, "end": end, "stride": stride, "topic": topic, "earlier": earlier, "resume": resume}
+    preload("quorum.pipeline.runner")
     if video:
         _check_video(source, output, overwrite, resume)
     with ExitStack() as held:

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from safetensors import SafetensorError
-from safetensors.torch import load, save
+from safetensors.torch import load
 from torch import Tensor
 
 from quorum import shelf
@@ -23,7 +23,7 @@ from quorum.errors import QuorumError
 from quorum.pipeline.state import dtype_named, put_together, take_apart
 
 INDEX = "checkpoint.json"
-PIECE = 1 << 23  # bytes that are in memory at once
+PIECE, BUFFER = 1 << 24, 1 << 18  # bytes; about one piece is in memory at a time
 DAMAGE = (ValueError, LookupError, TypeError, AttributeError, ImportError, RuntimeError, SafetensorError)
 
 
@@ -136,9 +136,11 @@ class Checkpoint:
         return places
 
     def _write_piece(self, parts: list[Tensor], *, shelved: bool) -> None:
-        data = np.concatenate([part.numpy() for part in parts])  # torch would start a second team of threads
-        self._path(self._next).write_bytes(save({"bytes": torch.from_numpy(data)}))
-        self._sizes[self._next] = len(data)
+        size = self._sizes[self._next] = sum(part.numel() for part in parts)
+        # The library's own writer would copy every byte three more times.
+        header = json.dumps({"bytes": {"dtype": "U8", "shape": [size], "data_offsets": [0, size]}}).encode()
+        with self._path(self._next).open("wb", buffering=BUFFER) as file:
+            file.writelines([len(header).to_bytes(8, "little"), header, *(part.numpy().data for part in parts)])
         self._next += 1
         if shelved:
             shelf.release()

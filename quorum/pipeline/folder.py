@@ -36,7 +36,7 @@ def staged(folder: Path, names: Sequence[str]) -> Iterator[Path]:
     the new ones. For other readers the last name is missing while the rest change. Names may include folders.
     """
     folder.mkdir(parents=True, exist_ok=True)
-    _move_committed(folder, names[-1])
+    settle(folder, names[-1])
     with TemporaryDirectory(prefix=STAGING, dir=folder) as scratch:
         files = Path(scratch, "files")
         for parent in {(files / name).parent for name in names}:
@@ -47,7 +47,7 @@ def staged(folder: Path, names: Sequence[str]) -> Iterator[Path]:
                 with (files / name).open("rb+") as file:
                     os.fsync(file.fileno())
         files.rename(folder / COMMITTED)
-    _move_committed(folder, names[-1])
+    settle(folder, names[-1])
 
 
 def current(folder: Path, name: str) -> Path:
@@ -55,7 +55,8 @@ def current(folder: Path, name: str) -> Path:
     return folder / COMMITTED / name if (folder / COMMITTED / name).exists() else folder / name
 
 
-def _move_committed(folder: Path, last: str) -> None:
+def settle(folder: Path, last: str) -> None:
+    """Move a committed set of files into place, if one is waiting."""
     if not (committed := folder / COMMITTED).is_dir():
         return
     if (committed / last).exists():

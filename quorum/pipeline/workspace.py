@@ -13,9 +13,9 @@ from typing import Any
 
 from quorum.errors import QuorumError
 from quorum.pipeline.checkpoint import Checkpoint
-from quorum.pipeline.folder import STAGING
+from quorum.pipeline.folder import STAGING, settle
 from quorum.pipeline.origin import Origin
-from quorum.pipeline.result import Run, check_output, is_finished, read_input, read_report
+from quorum.pipeline.result import REPORT, Run, check_output, is_finished, read_input, read_report
 from quorum.pipeline.state import Unsupported
 from quorum.shelf import scratch_in
 
@@ -105,7 +105,8 @@ def workspace(folder: Path, *, overwrite: bool, resume: bool) -> Iterator[Worksp
     try:
         with _locked(folder / WORK), scratch_in(folder / WORK):
             work = Workspace(folder, overwrite=overwrite, resume=resume)
-            for stale in folder.glob(f"{STAGING}????????"):  # of a process that was killed while saving
+            settle(folder, REPORT)  # a process may have been killed while saving
+            for stale in folder.glob(f"{STAGING}????????"):
                 shutil.rmtree(stale, ignore_errors=True)
             try:
                 yield work
@@ -136,6 +137,8 @@ def _locked(work: Path) -> Iterator[None]:
             held = os.path.samestat(os.fstat(lock.fileno()), (work / LOCK).stat())  # its last holder deletes it
         except (BlockingIOError, FileNotFoundError):
             held = False
+        except OSError:  # some clusters' file systems have no locks
+            held = True
         if not held:
             raise QuorumError(f"another run is writing to {work.parent}; wait for it, or choose another folder")
         try:

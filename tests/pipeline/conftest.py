@@ -8,7 +8,7 @@ from torch.nn import functional
 
 import quorum
 from quorum.matching import PatchMatcher
-from quorum.models import LANGUAGE_MODEL, Tokens
+from quorum.models import LANGUAGE_MODEL, Tokens, text_encoder
 
 
 @pytest.fixture(scope="session")
@@ -32,13 +32,14 @@ def amble_folder(amble, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def colour_stack():
-    """A stack whose encoder gives random features of local colour."""
+    """A stack whose encoder gives random features of local colour, and takes everything for a wall."""
     generator = torch.Generator().manual_seed(0)
     structure, language = (torch.randn(3, size, generator=generator) for size in (64, 768))
+    wall = text_encoder(LANGUAGE_MODEL).encode_cached(["a photo of a wall"])[0]
 
     def encode(image):
         colour = torch.from_numpy(cv2.resize(cv2.blur(image, (15, 15)), (16, 12), interpolation=cv2.INTER_AREA)) / 40
-        return Tokens((colour @ structure).sin(), functional.normalize((colour @ language).cos() + 1, dim=-1))
+        return Tokens((colour @ structure).sin(), functional.normalize(wall + 0.02 * (colour @ language).cos(), dim=-1))
 
     return quorum.Stack(PatchMatcher(), SimpleNamespace(encode=encode, language_model=LANGUAGE_MODEL))
 

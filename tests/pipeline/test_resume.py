@@ -107,6 +107,8 @@ def test_a_stopped_run_is_valid_and_resumes_to_the_same_result(run, whole, tmp_p
     assert_same(run(resume=True), whole[0])
     assert names(tmp_path / "run") == set(RUN_FILES)
     before, updates = results(tmp_path / "run"), []
+    (tmp_path / "run" / ".committed").mkdir()  # as a kill just after the commit leaves it
+    (tmp_path / "run" / "report.json").rename(tmp_path / "run" / ".committed" / "report.json")
     assert run(resume=True, overwrite=True, progress=updates.append).report.resumed == 15
     assert (updates, results(tmp_path / "run")) == ([], before)
 
