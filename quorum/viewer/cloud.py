@@ -16,6 +16,7 @@ SLABS = 20
 REACH = 2.0  # in voxels: a point further from all of them is dropped
 FILLED = 6  # points that replace their voxel; with fewer, it would have holes
 FINE_SIDE = 0.5  # of a voxel
+SHADING, DIM = 0.35, 0.42  # shares of a colour
 PICK_ANGLE = 0.006  # radians: a few pixels
 
 
@@ -53,13 +54,21 @@ class Cloud:
         order, ends = parts.argsort(kind="stable"), np.append(0, np.bincount(parts, minlength=2 * SLABS).cumsum())
         return cls(points.take(order, axis=0), colours.take(order, axis=0), voxels[order], ends, side)
 
-    def tinted(self, tints: Pixels, texture: Floats) -> Pixels:
-        """Return the points in their voxels' colours (v, 3), darkened by their own to a share `texture` (v,)."""
+    def tinted(self, tints: Pixels, opacity: Floats | None = None) -> Pixels:
+        """Return the points in their voxels' colours (v, 3), shaded by their own.
+
+        Where `opacity` (v,) is under 1, their own show through, dimmed.
+        """
         if not len(self.points):
             return self.colours
-        dark = 1 - cv2.cvtColor(self.colours[None], cv2.COLOR_RGB2GRAY)[0] / np.float32(255)
-        light = 1 - texture.astype(np.float32).take(self.voxels) * dark
-        return (tints.take(self.voxels, axis=0) * light[:, None]).astype(np.uint8)
+        own = self.colours[None]
+        grey = cv2.cvtColor(cv2.cvtColor(own, cv2.COLOR_RGB2GRAY), cv2.COLOR_GRAY2RGB)
+        light = cv2.convertScaleAbs(grey, alpha=SHADING, beta=255 * (1 - SHADING))
+        colours = cv2.multiply(tints.take(self.voxels, axis=0)[None], light, scale=1 / 255)
+        if opacity is not None:
+            share = opacity.astype(np.float32).take(self.voxels)[None]
+            colours = cv2.blendLinear(colours, cv2.addWeighted(own, DIM, grey, DIM / 3, 0), share, 1 - share)
+        return np.asarray(colours[0], np.uint8)
 
     def pick(self, origin: Floats, direction: Floats, slabs: int) -> tuple[float, int] | None:
         """Return the distance and voxel of the first point on a unit ray, among the lowest slabs."""

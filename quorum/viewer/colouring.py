@@ -11,12 +11,11 @@ from quorum.geometry.pose import transform
 from quorum.mapping import Answer, Map
 from quorum.mapping.surface import TRUSTED, resample
 from quorum.pipeline.drawing import Floats
-from quorum.pipeline.palette import MOTION, MOTION_WORDS, TRUST, Colour, Pixels, css, field_colours, ramp
+from quorum.pipeline.palette import FAINT, MOTION, MOTION_WORDS, TRUST, Colour, Pixels, css, field_colours, ramp
 from quorum.viewer.cloud import Cloud
 
 RGB, FIELD, STABILITY, MOVEMENT, CHANGE, QUERY = "RGB", "Field PCA", "Stability", "Motion class", "Change", "Query"
-COLD: Colour = (150, 156, 168)
-HEAT = (COLD, COLD, COLD, COLD, (150, 90, 170), (235, 70, 110), (255, 120, 50), (255, 180, 40), (255, 240, 110))
+HEAT = (120, 70, 190), (235, 60, 130), (255, 110, 50), (255, 190, 30), (255, 240, 70)
 STATUS: dict[str, Colour] = {
     "unchanged": MOTION["static"],
     "displaced": MOTION["movable_static"],
@@ -24,7 +23,7 @@ STATUS: dict[str, Colour] = {
     "removed": MOTION["moving"],
     "not_observed": (105, 115, 190),
 }
-FAINT_TEXTURE, STRONG_TEXTURE = 0.3, 0.85
+COOL, WARM = 0.4, 0.55  # relevance at which heat begins to show, and hides the map's own colour
 UNSTABLE_VIEWS = 48
 FRINGE = 2  # cells
 
@@ -45,20 +44,19 @@ class Colouring:
 
     def colours(self, mode: str, cloud: Cloud) -> Pixels:
         """Return the colours (n, 3) of a cloud of this map."""
-        world, texture = self.world, np.full(len(self.world.members), FAINT_TEXTURE)
+        world = self.world
         if mode == FIELD:
-            return cloud.tinted(self._field, texture)
+            return cloud.tinted(self._field)
         if mode == STABILITY:
-            return cloud.tinted(ramp(self._stability, TRUST), texture)
+            return cloud.tinted(ramp(self._stability, TRUST))
         if mode == QUERY and self.heat is not None:
-            return cloud.tinted(
-                ramp(self.heat, HEAT), np.interp(self.heat, (0.4, 0.6), (STRONG_TEXTURE, FAINT_TEXTURE))
-            )
+            warmth = (self.heat - COOL) / (1 - COOL)
+            return cloud.tinted(ramp(warmth, HEAT), ((self.heat - COOL) / (WARM - COOL)).clip(0, 1))
         if mode in (MOVEMENT, CHANGE):
-            tints = np.full((_ids(world), 3), COLD, np.uint8)
+            tints = np.full((_ids(world), 3), FAINT, np.uint8)
             for thing in world.objects:
                 tints[thing.id] = MOTION[thing.motion] if mode == MOVEMENT else STATUS[thing.status or "unchanged"]
-            return cloud.tinted(tints[world.members.numpy()], 2 * texture)
+            return cloud.tinted(tints[world.members.numpy()])
         return cloud.colours
 
     @cached_property
@@ -109,7 +107,7 @@ def legend(mode: str) -> str:
         RGB: "",
         FIELD: "Like colours are like things",
         STABILITY: _scale("moves", TRUST, "agrees across views"),
-        QUERY: _scale("no match", HEAT[3:], "match"),
+        QUERY: _scale("weak match", HEAT, "strong"),
         MOVEMENT: _keys({MOTION_WORDS[name]: colour for name, colour in MOTION.items()}),
         CHANGE: _keys({name.replace("_", " "): colour for name, colour in STATUS.items()}),
     }[mode]
