@@ -8,6 +8,7 @@ import av
 from av.video.reformatter import ColorRange, Colorspace
 
 from quorum.export.video_panels import Panels
+from quorum.passes import releasing
 from quorum.pipeline.folder import check_writable, staged
 from quorum.pipeline.origin import frames_of
 from quorum.pipeline.result import Run
@@ -40,7 +41,7 @@ def export_video(run: Run, folder: str | Path, overwrite: bool = False, source: 
                 packet.duration = step
                 container.mux(packet)
 
-        for frame in frames:
+        for frame in releasing(frames):
             start = frame.timestamp if start is None else start
             tick = max(round((frame.timestamp - start) / TICK), last + 1)
             step, last = step if last < 0 else tick - last, tick
