@@ -22,7 +22,7 @@ from quorum.shelf import scratch_in
 WORK, LOCK = ".quorum-work", "lock"
 FAILED = "failed"  # marks a checkpoint of a run that met bad input, which need not stand in the way of another try
 MIN_INTERVAL = 10.0  # seconds between checkpoints
-SHARE = 0.01  # of the time, for which they may hold up tracking
+SHARE = 0.0075  # of the time, for which they may hold up tracking
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
