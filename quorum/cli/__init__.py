@@ -6,6 +6,7 @@ import typer
 
 from quorum.cli import (
     attend,
+    batch,
     doctor,
     eval_attention,
     eval_motion,
@@ -36,6 +37,7 @@ app.command("export")(export.command)
 app.command("attend")(attend.command)
 app.command("scale")(scale.command)
 app.command("movability")(movability.command)
+app.command("batch")(batch.command)
 app.command("doctor")(doctor.command)
 evaluate.app.command("replica")(eval_replica.command)
 evaluate.app.command("motion")(eval_motion.command)
