@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from quorum.errors import QuorumError
     from quorum.geometry import Camera
     from quorum.mapping import Query
+    from quorum.pipeline.batch import batch
     from quorum.pipeline.live import Update
     from quorum.pipeline.rescaling import rescale
     from quorum.pipeline.result import Run, load
@@ -28,6 +29,7 @@ __all__ = [
     "Stack",
     "Update",
     "attend",
+    "batch",
     "load",
     "load_config",
     "rescale",
@@ -46,6 +48,7 @@ _MODULES = {
     "Stack": "pipeline.stack",
     "Update": "pipeline.live",
     "attend": "attention",
+    "batch": "pipeline.batch",
     "load": "pipeline.result",
     "load_config": "config",
     "rescale": "pipeline.rescaling",

@@ -18,7 +18,8 @@ from threadpoolctl import threadpool_limits
 
 from quorum.errors import QuorumError
 
-Job, Result = TypeVar("Job"), TypeVar("Result")
+Job = TypeVar("Job")
+Result = TypeVar("Result")
 
 WORKER_THREADS, WORKER_MEMORY = 2, 4e9  # the least that a worker gets by default
 PRIVATE = {
@@ -76,7 +77,7 @@ def connected(address: str | None) -> Iterator[list[dict[str, float]]]:
             _start(address)
         elif address != "auto":
             raise QuorumError("this process is already connected to Ray; pass address='auto' to use that cluster")
-        nodes = [dict(node["Resources"]) for node in ray.nodes() if node["Alive"]]
+        nodes = [dict(node["Resources"]) for node in ray.nodes() if node["Alive"]]  # type: ignore[no-untyped-call]
         if address is None:  # torch counts cores rather than hardware threads, and obeys OMP_NUM_THREADS
             nodes[0]["CPU"] = min(nodes[0]["CPU"], torch.get_num_threads())
         yield nodes

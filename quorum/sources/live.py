@@ -30,7 +30,6 @@ class LiveReader(Reader):
     def __init__(self, name: str, receive: Callable[["LiveReader"], Pictures]) -> None:
         super().__init__([])
         self.recorded = False
-        self.behind = False  # set while `receive` works through a backlog, which is not worth playing
         self._name = name
         self._changed = threading.Condition()
         self._newest: Picture | None = None
@@ -99,7 +98,7 @@ class LiveReader(Reader):
             with closing(receive(self)) as pictures:
                 for picture in pictures:
                     with self._changed:
-                        if self._newest is not None and not self.behind:
+                        if self._newest is not None:
                             # A frame stays on offer for as long as it lasts, however early the next one has come.
                             lasts = min(picture.timestamp - self._newest.timestamp, LONGEST_PAUSE) / CATCH_UP
                             wait = None if self.recorded else shown + lasts - time.monotonic()
@@ -128,7 +127,6 @@ def open_camera(index: int) -> LiveReader:
 
 def _capture(index: int, reader: LiveReader) -> Pictures:
     camera = cv2.VideoCapture(index)
-    reader.behind = True  # a camera keeps its own pace
     try:
         if not camera.isOpened():
             raise QuorumError(f"there is no file or folder named {index}, and camera {index} is absent, busy or barred")

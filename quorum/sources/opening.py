@@ -4,7 +4,7 @@ from pathlib import Path
 
 from quorum.errors import QuorumError
 from quorum.sources import replica
-from quorum.sources.address import camera_index, display_name, stream_url
+from quorum.sources.address import camera_index, display_name, is_live, stream_url
 from quorum.sources.bag import BagReader, is_bag
 from quorum.sources.images import ImageReader, list_images
 from quorum.sources.reader import Reader
@@ -26,7 +26,7 @@ def open_source(
     `topic` chooses among a bag's images.
     """
     selection, name = Selection.parse(start, end, stride), display_name(what)
-    if is_bag(Path(what)):
+    if not is_live(what) and is_bag(Path(what)):
         return Source(name, BagReader(Path(what), topic), selection)
     if topic is not None:
         raise QuorumError(f"{name} is not a ROS bag, so it has no topic {topic}")

@@ -15,8 +15,8 @@ Warn = Callable[[str, str], None]  # what happened, and to which frame or file
 Mark = tuple[int, float]  # a frame's position and timestamp
 
 ASSUMED_RATE = 30.0  # frames a second, for inputs that carry no time
-MIN_SIDE, MAX_SIDE, MAX_PIXELS = 32, 16384, 150_000_000
-LIMITS = f"each side must be {MIN_SIDE} to {MAX_SIDE} pixels, and the area at most {MAX_PIXELS // 10**6} million"
+MAX_SIDE, MAX_PIXELS = 16384, 150_000_000
+LIMITS = f"frames may have up to {MAX_SIDE} pixels a side and {MAX_PIXELS // 10**6} million in all"
 # Equivalent focal lengths match diagonals, which makes the long side 36 mm at 3:2 and 34.6 mm at 4:3.
 # Video is cropped from such a sensor at the top and bottom, so the long side is what carries over.
 EQUIVALENT_LONG_SIDE_MM = 35.0
@@ -73,7 +73,7 @@ class Reader:
 
 def within_limits(size: Size) -> bool:
     """Tell whether frames of this size are accepted."""
-    return min(size) >= MIN_SIDE and max(size) <= MAX_SIDE and size[0] * size[1] <= MAX_PIXELS
+    return min(size) > 0 and max(size) <= MAX_SIDE and size[0] * size[1] <= MAX_PIXELS
 
 
 def check_size(name: str | Path, size: Size) -> None:

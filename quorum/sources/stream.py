@@ -4,6 +4,8 @@ import time
 from collections import deque
 from dataclasses import replace
 from functools import partial
+from itertools import chain, islice
+from typing import Any, cast
 
 import av
 from av.container import InputContainer
@@ -39,13 +41,17 @@ def _receive(url: str, reader: LiveReader) -> Pictures:
         track = Track(container, name)
         packets = _until_broken(container, track.stream, reader, name)
         # FFmpeg makes up 25 frames a second for formats without times, such as the MJPEG of most web cameras.
-        timed = not container.format.flags & av.format.Flags.no_timestamps.value
+        timed = not container.format.flags & cast(int, av.format.Flags.no_timestamps.value)
         reader.focal, reader.recorded = track.focal, bool(container.duration)
+        stale = 0
         if reader.recorded:
             reader.length_hint, reader.rate = track.length_hint, track.rate
         else:
-            packets = _past_backlog(packets, track.rate, reader)
-        for picture in track.pictures(track.decode(packets, reader.warn), reader.warn):
+            backlog, reader.recorded = _take_backlog(packets, track.rate)
+            stale = 0 if reader.recorded else len(backlog) - 1  # a camera's past is decoded only for what builds on it
+            packets = chain((backlog.popleft() for _ in range(len(backlog))), packets)
+        frames = track.decode(packets, reader.warn)
+        for picture in track.pictures(islice(frames, stale, None), reader.warn):
             yield picture if timed or reader.recorded else replace(picture, timestamp=arrival_time())
 
 
@@ -65,25 +71,20 @@ def _until_broken(container: InputContainer, stream: av.VideoStream, reader: Liv
             reader.warn(live.STALLED.format(name), f"nothing for {live.PATIENCE:g} s")
         else:
             reader.warn(f"{name} broke off, which ended the input", str(error.strerror))
-        flush: av.Packet[av.VideoStream] = av.Packet()  # brings out the frames that the decoder holds back
+        flush: Any = av.Packet()  # brings out the frames that the decoder holds back
         flush.time_base = stream.time_base
         yield flush
 
 
-def _past_backlog(packets: Packets, rate: float, reader: LiveReader) -> Packets:
-    """Yield the packets, once it is known whether those that are waiting are a recording or a camera's past."""
+def _take_backlog(packets: Packets, rate: float) -> tuple[deque["av.Packet[av.VideoStream]"], bool]:
+    """Return the packets that come faster than a camera could make them, and whether they prove to be a recording."""
     backlog: deque[av.Packet[av.VideoStream]] = deque()
     began, size = time.monotonic(), 0
-    reader.recorded = True
     for packet in packets:
         backlog.append(packet)
         seconds, size = len(backlog) / rate, size + packet.size
+        if seconds > LONGEST_BACKLOG or size > LARGEST_BACKLOG or not packet.size:  # an empty one marks the end
+            break
         if time.monotonic() - began > GRACE + seconds / RUSH:
-            reader.recorded, reader.behind = False, True
-            break
-        if seconds > LONGEST_BACKLOG or size > LARGEST_BACKLOG:
-            break
-    while backlog:
-        yield backlog.popleft()
-    reader.behind = False
-    yield from packets
+            return backlog, False
+    return backlog, True

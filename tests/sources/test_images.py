@@ -87,9 +87,6 @@ def test_unusable_folders_are_refused_when_opened(tmp_path):
     (tmp_path / "1.png").write_text("not a picture")
     with pytest.raises(QuorumError, match=r"no readable frame.*1\.png"):
         open_source(tmp_path)
-    write(tmp_path / "1.png", size=(8, 8))
-    with pytest.raises(QuorumError, match="8x8"):
-        open_source(tmp_path)
 
 
 @pytest.mark.parametrize("size", [(20000, 100), (13000, 13000), (60000, 60000)])
@@ -105,7 +102,7 @@ def test_a_huge_image_is_judged_by_its_header_alone(tmp_path, size, monkeypatch)
     assert len(list(source)) == 1
     assert "3.png" in source.warnings[0]
     (tmp_path / "2.png").unlink()
-    with pytest.raises(QuorumError, match=r"3\.png.*32 to 16384 pixels"):
+    with pytest.raises(QuorumError, match=r"3\.png.*up to 16384 pixels"):
         open_source(tmp_path)
     assert decoded == {data}
 

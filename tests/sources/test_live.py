@@ -1,3 +1,4 @@
+import re
 import socket
 import struct
 import threading
@@ -14,7 +15,7 @@ import pytest
 from quorum import QuorumError
 from quorum.sources import display_name, is_live, live, open_source
 
-FAST = {"tune": "zerolatency", "g": "10"}
+FAST = {"tune": "zerolatency", "g": "10", "threads": "1"}
 
 
 class Server:
@@ -64,18 +65,19 @@ def play(clip, connection, frames=None):
 
 
 def test_a_slow_consumer_gets_the_newest_frames_with_their_own_times(serve, clip):
-    truth = list(open_source(clip))
+    truth = {frame.timestamp: frame for frame in open_source(clip)}
     server = serve(lambda _, connection: play(clip, connection))
     with open_source(f"tcp://{server.address}") as source:
         frames = [time.sleep(0.2) or frame for frame in source]
     assert (source.live, source.length_hint, source.files, source.warnings) == (True, None, [], [])
     assert [frame.index for frame in frames] == list(range(len(frames)))
     assert 3 <= len(frames) < 25
-    assert frames[-1].position == 74
-    assert source.dropped == 75 - frames[0].position - len(frames)
-    for frame in frames:
-        assert frame.timestamp == truth[frame.position].timestamp
-        np.testing.assert_array_equal(frame.image, truth[frame.position].image)
+    sent = [truth[frame.timestamp] for frame in frames]
+    assert sent[-1].position == 74
+    assert source.dropped == 75 - sent[0].position - len(frames)
+    for frame, original in zip(frames, sent, strict=True):
+        assert frame.position - frames[0].position == original.position - sent[0].position
+        np.testing.assert_array_equal(frame.image, original.image)
 
 
 @pytest.mark.parametrize("kind", ["tcp", "http", "mkv"])
@@ -98,6 +100,34 @@ def test_a_download_without_a_length_keeps_the_frames_that_wait_for_reordering(s
     server = serve(lambda server, connection: (server.answer(connection), connection.sendall(path.read_bytes())))
     times = [frame.timestamp for frame in open_source(f"http://{server.address}")]
     assert times == [frame.timestamp for frame in open_source(path)]
+
+
+def test_an_rtsp_camera_is_given_its_password_and_read_with_its_own_clock(serve, write_video, panning, tmp_path):
+    raw = write_video(tmp_path / "a.h264", panning[:50], prepare=lambda stream: setattr(stream, "options", FAST))
+    description = "v=0\r\ns=a\r\nt=0 0\r\na=range:npt=0-\r\nm=video 0 RTP/AVP 96\r\na=rtpmap:96 H264/90000\r\n"
+
+    def send(server, connection):
+        request = ""
+        while not request.startswith("PLAY"):
+            request = connection.recv(4096).decode()
+            status = "200 OK" if "Basic bWU6cGFzcw==" in request else "401 Unauthorized"
+            body = description * request.startswith("DESCRIBE")
+            headers = [re.search(r"CSeq: \d+", request)[0], "Session: 1", 'WWW-Authenticate: Basic realm="a"']
+            headers += ["Transport: RTP/AVP/TCP;unicast;interleaved=0-1", f"Content-Length: {len(body)}"]
+            connection.sendall("\r\n".join([f"RTSP/1.0 {status}", *headers, "", body]).encode())
+        frame = 0
+        for number, unit in enumerate(raw.read_bytes().split(b"\0\0\1")[1:]):
+            packet = struct.pack(">BBHII", 0x80, 96, number, 3600 * frame + 1, 1) + unit.rstrip(b"\0")
+            connection.sendall(struct.pack(">cBH", b"$", 0, len(packet)) + packet)
+            if unit[0] & 31 in (1, 5):  # a picture, rather than its parameters
+                frame += 1
+                time.sleep(0.04)
+
+    with open_source(f"rtsp://me:pass@{serve(send).address}/live") as source:
+        frames = list(source)
+    assert len(frames) > 3
+    for frame in frames:
+        assert np.abs(frame.image.astype(int) - panning[round(25 * frame.timestamp)]).mean() < 8
 
 
 def test_a_burst_in_a_live_stream_is_played_rather_than_dropped():
@@ -126,14 +156,14 @@ def test_a_web_camera_s_jpegs_are_timed_by_their_arrival(serve, panning):
 @pytest.mark.parametrize("ending", ["stalled", "broke off"])
 def test_a_stream_that_fails_ends_its_frames_with_a_warning(serve, clip, monkeypatch, ending):
     def send(server, connection):
-        play(clip, connection, 35)
+        play(clip, connection, 45)
         if ending == "stalled":
             server.over.wait()
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
 
     monkeypatch.setattr(live, "PATIENCE", 1.5)
     with open_source(f"tcp://{serve(send).address}") as source:
-        assert list(source)[-1].position > 30
+        assert list(source)[-1].timestamp > open_source(clip).start + 40 / 25
     assert any(ending in warning for warning in source.warnings)
 
 
@@ -157,7 +187,7 @@ def test_a_stream_that_cannot_be_opened_is_named_without_its_secrets(serve, monk
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{deaf.getsockname()[1]}" if trouble == "refused" else serve(send).address
-        url = f"http://me:hunter2@{address}/hunter2?key=hunter2"
+        url = f"http://me:hunter2@{address}/hunter2?key={'hunter2' * 50}"
         with pytest.raises(QuorumError, match=f"http://{address}.*{trouble}") as refusal:
             open_source(url)
     assert "hunter2" not in "".join(traceback.format_exception(refusal.value))

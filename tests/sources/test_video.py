@@ -83,7 +83,7 @@ def test_4k_comes_whole_or_at_the_size_asked_for(write_video, tmp_path):
 def test_a_video_beyond_the_limits_is_refused_from_its_header(write_video, tmp_path, monkeypatch):
     path = write_video(tmp_path / "a.mkv", [picture(width=16400, height=32)], codec="ffv1")
     monkeypatch.delattr("quorum.sources.decoding.Track.decode")
-    with pytest.raises(QuorumError, match="16400x32; each side must be"):
+    with pytest.raises(QuorumError, match="16400x32; frames may have"):
         open_source(path)
 
 
