@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import BadParameter, Option
 
 import quorum
+from quorum.cli.imports import preload
 from quorum.cli.options import Overwrite, RunFolder
 from quorum.cli.terminal import show, tell
 
@@ -70,6 +71,7 @@ def command(
         if value is not None and file_format not in formats:
             raise BadParameter(f"--{name.replace('_', '-')} belongs to --format {' or '.join(formats)}")
     options = {name: value for name, (value, _) in given.items() if value is not None}
+    preload("quorum.export")
     from quorum import export
 
     run, exporter = quorum.load(folder), getattr(export, f"export_{file_format}")

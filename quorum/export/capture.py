@@ -1,6 +1,5 @@
 """A run as programs for photogrammetry want it: some of its frames, from ideal pinhole cameras."""
 
-import os
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
@@ -14,7 +13,7 @@ from torch import Tensor
 
 from quorum.depth.warp import sweep
 from quorum.errors import QuorumError
-from quorum.export.files import is_exported, replacing, write_picture
+from quorum.export.files import refuse_foreign, replacing, write_picture
 from quorum.export.rectify import Picture, pinhole, source_pixels
 from quorum.geometry import Camera
 from quorum.geometry.grid import fill
@@ -90,9 +89,7 @@ class Capture:
             if (folder / index).exists():
                 raise QuorumError(f"{folder / index} needs the images that this would replace; choose another folder")
         pictures = [path for name in self.names for path in picture_paths(name)]
-        for path in (folder / name for name in pictures):
-            if os.path.lexists(path) and not is_exported(path):
-                raise QuorumError(f"{path} is not from an export, and this would replace it; choose another folder")
+        refuse_foreign(folder, pictures)
         with replacing(folder, [*pictures, *others], NUMBERED, overwrite) as scratch:
             yield scratch
 

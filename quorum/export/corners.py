@@ -95,8 +95,8 @@ def _followed(tracks: NDArray[Any], old: _View, new: _View) -> NDArray[Any]:
     """Return the tracks whose corners are found in the next view, moved there."""
     x, y = ((tracks["pixel"] + 0.5) / old.size * DEPTH_CELLS).astype(np.intp).T
     points = old.rays(tracks["pixel"]) / old.shot.disparity[y, x, None]
-    guess, shown = new.camera.sees(transform(inverse(new.shot.T_world_camera) @ old.shot.T_world_camera, points))
-    tracks, guess = tracks[shown.numpy()], guess[shown].numpy()
+    expected, shown = new.camera.sees(transform(inverse(new.shot.T_world_camera) @ old.shot.T_world_camera, points))
+    tracks, guess = tracks[shown.numpy()], expected[shown].numpy()
     # Patches are aligned by a shift alone, so the old image first takes on the new one's scale, roll and perspective.
     homography = cv2.findHomography(tracks["pixel"].copy(), guess)[0] if len(tracks) > 4 else None
     if homography is None:

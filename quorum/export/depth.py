@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,7 @@ from quorum.pipeline.result import Run
 
 INDEX = "depth.json"
 KINDS = ("depth", "confidence")
+NUMBERED = r"(?:depth|confidence)_\d{6,}\.png"
 MAX_VALUE = 2**16 - 1
 STEPS_PER_METRE = 5000.0  # as in the TUM data sets
 STEPS_PER_MEDIAN = 10_000  # at most, in arbitrary units
@@ -40,7 +42,7 @@ def export_depth(run: Run, folder: str | Path, overwrite: bool = False) -> Path:
     usual = STEPS_PER_METRE if metric else _round_down(STEPS_PER_MEDIAN / float(medians.nanmedian()))
 
     entries = []
-    with replacing(folder, files, rf"({'|'.join(KINDS)})_\d{{6,}}\.png", overwrite) as scratch:
+    with replacing(folder, files, NUMBERED, overwrite, _listed(folder)) as scratch:
         for index, number, pair in releasing(zip(chosen, numbers, names, strict=True)):
             view = views[index]
             depth, confidence = depth_images(view, (camera.height, camera.width))
@@ -62,6 +64,12 @@ def depth_images(view: DepthView, size: tuple[int, int]) -> tuple[Tensor, Tensor
     confidence = (255 * resample(view.confidence[..., None], size, "nearest-exact")[..., 0]).round().clamp(min=1)
     moving = resample(view.stability[..., None], size)[..., 0] < TRUSTED
     return depth, (confidence.where(~moving, confidence.clamp(max=MAPPED - 1)) * (depth > 0)).byte()
+
+
+def _listed(folder: Path) -> set[str]:
+    """Return the pictures that an earlier index names. Release 0.2 did not mark them."""
+    index = folder / INDEX
+    return set(re.findall(NUMBERED, index.read_text("utf-8", "replace"))) if index.is_file() else set()
 
 
 def _depth(view: DepthView) -> Tensor:

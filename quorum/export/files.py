@@ -4,16 +4,18 @@ Each picture says in its header that an export wrote it. That tells an earlier e
 and needs no list beside them, which readers that take a whole folder would trip over.
 """
 
+import os
 import re
 import struct
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from numpy.typing import NDArray
 
+from quorum.errors import QuorumError
 from quorum.pictures import compress
 from quorum.pipeline.folder import check_writable, staged
 
@@ -33,8 +35,14 @@ def write_picture(path: Path, picture: NDArray[Any]) -> None:
     path.write_bytes(file[:at] + note + file[at:])
 
 
-def is_exported(path: Path) -> bool:
-    """Tell whether `write_picture` wrote a file."""
+def refuse_foreign(folder: Path, names: Iterable[str]) -> None:
+    """Raise if one of these pictures exists, and no export wrote it."""
+    for path in (folder / name for name in names):
+        if os.path.lexists(path) and not _is_exported(path):
+            raise QuorumError(f"{path} is not from an export, and this would replace it; choose another folder")
+
+
+def _is_exported(path: Path) -> bool:
     if not path.is_file():
         return False
     with path.open("rb") as file:
@@ -42,14 +50,18 @@ def is_exported(path: Path) -> bool:
 
 
 @contextmanager
-def replacing(folder: Path, names: Sequence[str], numbered: str, overwrite: bool) -> Iterator[Path]:
+def replacing(
+    folder: Path, names: Sequence[str], numbered: str, overwrite: bool, earlier: Container[str] = ()
+) -> Iterator[Path]:
     """Yield a scratch folder as `staged` does, and then remove an earlier export's pictures of other frames.
 
-    `numbered` is a regular expression for the pictures' names, as they are in `names`.
+    `numbered` is a regular expression for the pictures' names, as they are in `names`. Those in `earlier` are known
+    to be an export's, whatever their headers say.
     """
     parents = {Path(name).parent for name in names}
     present = {(parent / path.name).as_posix() for parent in parents for path in (folder / parent).glob("*")}
-    stale = sorted(name for name in present - set(names) if re.fullmatch(numbered, name) and is_exported(folder / name))
+    others = sorted(name for name in present - set(names) if re.fullmatch(numbered, name))
+    stale = [name for name in others if name in earlier or _is_exported(folder / name)]
     check_writable(folder, [*names, *stale], overwrite)
     with staged(folder, names) as scratch:
         yield scratch

@@ -5,7 +5,7 @@ from pathlib import Path
 import cv2
 
 from quorum.errors import QuorumError
-from quorum.export.files import replacing, write_picture
+from quorum.export.files import refuse_foreign, replacing, write_picture
 from quorum.pipeline.result import Run
 
 
@@ -15,6 +15,8 @@ def export_masks(run: Run, folder: str | Path, overwrite: bool = False) -> Path:
     if not len(masks):
         raise QuorumError("this map is from a release that did not measure motion; run the video again")
     names = [f"{number:06d}.png" for number in run.numbering]
+    if run.origin and folder.resolve().is_relative_to(run.origin.name):  # frames are often named just so
+        refuse_foreign(folder, names)
     with replacing(folder, names, r"\d{6,}\.png", overwrite) as scratch:
         for frame, name in enumerate(names):
             write_picture(scratch / name, cv2.resize(masks[frame].numpy(), (run.camera.width, run.camera.height)))

@@ -65,6 +65,7 @@ def test_an_export_is_replaced_only_when_asked(make_run, tmp_path):
 
 def test_names_are_the_input_s_and_no_earlier_keyframe_is_left(make_run, tmp_path):
     export_depth(make_run([0, 1, 2]), tmp_path)
+    cv2.imwrite(str(tmp_path / "depth_000000.png"), np.ones((48, 64), np.uint16))  # unmarked, as from release 0.2
     run = replace(make_run([0, 1]), taken=[2, 7])
     index = json.loads(export_depth(run, tmp_path, overwrite=True).read_text())
     assert [entry["frame"] for entry in index["keyframes"]] == [2, 7]

@@ -9,6 +9,7 @@ from PIL import Image
 from quorum.errors import QuorumError
 from quorum.export.masks import export_masks
 from quorum.mapping.pictures import Pictures
+from quorum.pipeline.origin import Origin
 
 
 def test_every_frame_gets_a_picture_of_the_source_size(make_run, tmp_path):
@@ -38,6 +39,15 @@ def test_names_are_the_input_s_and_overwriting_removes_only_an_earlier_export(ma
     assert names == ["000009", "000030", "000032", "000034", "kept"]
     with Image.open(tmp_path / "000030.png") as picture:
         assert picture.text == {"Software": "QUORUM export"}
+
+
+def test_the_input_s_own_frames_are_never_replaced(make_run, tmp_path):
+    run = replace(make_run([0]), origin=Origin(str(tmp_path.resolve()), ""))
+    run.map = replace(run.map, masks=Pictures.pack(torch.zeros(1, 24, 32, dtype=torch.uint8)))
+    (tmp_path / "000000.png").write_text("a frame")
+    with pytest.raises(QuorumError, match="not from an export"):
+        export_masks(run, tmp_path, overwrite=True)
+    assert (tmp_path / "000000.png").read_text() == "a frame"
 
 
 def test_a_map_without_masks_is_refused(make_run, tmp_path):
