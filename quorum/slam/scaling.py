@@ -16,14 +16,14 @@ from quorum.slam.residuals import CLEAR
 from quorum.slam.tracker import Fit
 
 Array = NDArray[np.float64]
-CELLS, MIN_CELLS = 400, 30
+CELLS, MIN_CELLS = 330, 30
 TRUSTED = 0.2  # of the largest weight
 KNOWN, BEST_KNOWN = 400.0, 1e4  # precisions of disparity: the least that counts, and the most that is believed
-ROUNDS = 4
+ROUNDS = 3
 MIN_NOISE = 0.005  # cells
-# How far each unknown may go for as much cost as all the noise has. After the zoom come three turns, the error of the
-# focal length, a rolling shutter's stretch and shear, and then the lens's bend, the shutter's
-# flare and three shifts. A flare follows from an error in the last frame's travel, and looks like a slanted floor.
+# How far each unknown may go for as much cost as all the noise has: the zoom, three turns and the focal length's error,
+# and with depth also a rolling shutter's stretch and shear, the lens's bend, the shutter's flare and three shifts.
+# A flare comes from an error in the last frame's travel. It looks like a floor's slant, so a zoom would feed on it.
 SPREADS = np.array([1e3, 1e3, 1e3, 1e3, 0.3, 0.1, 0.1, 0.1, 0.03, 1e3, 1e3, 1e3])
 CORRELATED = 2.5  # times the deviation that independent matches would leave
 DEPTH_BIAS = 0.004  # the relative error of disparity that no number of cells averages out
@@ -124,12 +124,10 @@ def _flows(x: Array, y: Array, disparity: Array | None, axis: Array, camera: Cam
         (1 + x * x, xy),
         (-y, x),
         (x - (az * x - ax) * nearness, y - (az * y - ay) * nearness),
-        (line, zero),
-        (zero, line),
     ]
-    if disparity is not None:
+    if disparity is not None:  # without depth, a stretch would let travel over a floor pass for a zoom
         squared, delay = x * x + y * y, line * bool(camera.readout)
-        flows += [(squared * x, squared * y), (delay * x, delay * y)]
+        flows += [(line, zero), (zero, line), (squared * x, squared * y), (delay * x, delay * y)]
         flows += [(disparity, zero), (zero, disparity), (-x * disparity, -y * disparity)]
     return np.array(flows).transpose(2, 0, 1, 3)
 

@@ -19,7 +19,7 @@ LIMIT = math.log(MAX_FACTOR)
 MEMORY = 60  # frames that can be tracked again
 
 # A lens at rest
-EVERY, JOLT = 3, 0.75  # it is checked every few frames, and when a frame is this many cells from its guess
+EVERY, JOLT = 7, 1.0  # it is checked every few frames, before a keyframe, and if a frame is this many cells off
 QUIET, EVIDENT = 0.004, 0.025  # noise, and more than a lens breathes when it focuses
 DOUBT, CLEAR = 1.6, 5.0  # deviations that count for nothing, and that need no further evidence
 CARRIED = 0.7  # of the evidence, to the next keyframe; the second reference shows some of it again
@@ -45,8 +45,9 @@ class Zoom:
     Each frame comes with `last`, the tracked frame that it follows, which is a later one when tracking runs backwards.
     """
 
-    def __init__(self, graph: Graph, spool: Spool, *, enabled: bool) -> None:
+    def __init__(self, graph: Graph, spool: Spool, keyframe_flow: float, *, enabled: bool) -> None:
         self.graph, self.spool, self.leaps, self.enabled = graph, spool, Leaps(spool), enabled
+        self.keyframe_flow, self.checked = keyframe_flow, 0
         self.levels: deque[float] = deque(maxlen=MEMORY)  # of the latest frames, while the lens moves
         self.suspects: deque[tuple[int, int]] = deque(maxlen=MEMORY)  # frames since a quiet one, each with its last
         self.pending: deque[tuple[int, int]] = deque()  # likewise, to be tracked again
@@ -121,18 +122,22 @@ class Zoom:
     def _watch(self, frame: int, last: int, references: Sequence[Keyframe], fit: Fit) -> bool:
         """Gather evidence that a lens at rest has begun to move. Before there is depth, initialisation looks for it."""
         self.suspects.append((frame, last))
-        if references[0].segment not in self.graph.solid or (frame % EVERY and fit.shift < JOLT):
+        due = abs(frame - self.checked) >= EVERY or fit.flow > self.keyframe_flow or fit.shift > JOLT
+        if not due or references[0].segment not in self.graph.solid:
             return False
+        self.checked = frame
         if (scaling := self._measure(frame, references, fit)) is None:
             return False
         zoom, deviation = float(scaling.zooms[0]), scaling.deviation
-        self.excess = (self.carried + np.array([zoom, -zoom]) - DOUBT * deviation).clip(0)
+        before, self.excess = self.excess, (self.carried + np.array([zoom, -zoom]) - DOUBT * deviation).clip(0)
+        if self.excess.max() > EVIDENT / 2:  # a mover can do this to one frame, so the next is asked too
+            self.checked = -EVERY
         if abs(zoom) < QUIET:
             self.suspects.clear()
             if self.conclusive(scaling) and fit.flow > PROVING_FLOW:
                 self.unproven = None
             return False
-        gathered = self.excess[int(zoom < 0)] > EVIDENT and abs(zoom) > DOUBT * deviation
+        gathered = np.minimum(2 * before, self.excess)[int(zoom < 0)] > EVIDENT and abs(zoom) > DOUBT * deviation
         moving = bool(gathered) or abs(zoom) > max(EVIDENT, CLEAR * deviation)
         # A segment that was begun because of a zoom gets no benefit of the doubt.
         if self.unproven is not None and (moving or (self.spoilt is not None and abs(zoom) > EVIDENT)):
