@@ -3,16 +3,18 @@
 import mmap
 import tempfile
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO
+from typing import IO, TypeVar
 
 import torch
 from torch import Tensor
 
 BLOCK = 1 << 28  # bytes in each of a shelf's files
 ALIGNMENT = 64
+
+Item = TypeVar("Item")
 
 _folders: list[Path] = []
 _blocks: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
@@ -74,3 +76,11 @@ def release() -> None:
     """Drop from memory whatever has been read from any shelf. Call it now and then in a pass over many tensors."""
     for memory in list(_blocks):
         memory.madvise(mmap.MADV_DONTNEED)
+
+
+def batches(items: Sequence[Item], size: int) -> Iterator[Sequence[Item]]:
+    """Yield `items` a few at a time, and `release` between one batch and the next."""
+    for start in range(0, len(items), size):
+        if start:
+            release()
+        yield items[start : start + size]

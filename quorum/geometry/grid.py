@@ -23,6 +23,16 @@ def resize(grids: Tensor, size: tuple[int, ...]) -> Tensor:
     return functional.interpolate(grids, size, mode="bilinear")
 
 
+def thin(grids: Tensor, stride: int) -> Tensor:
+    """Return every `stride`-th row and column of grids (..., h, w), from the first."""
+    return grids if stride == 1 else grids[..., ::stride, ::stride]
+
+
+def thicken(grids: Tensor, stride: int, size: tuple[int, ...]) -> Tensor:
+    """Return thinned grids at their full `size` again, with each value repeated."""
+    return grids.repeat_interleave(stride, -2).repeat_interleave(stride, -1)[..., : size[0], : size[1]]
+
+
 def fill(values: Tensor, trust: Tensor) -> Tensor:
     """Blend values (n, h, w) towards their trusted surroundings, as far as `trust` in [0, 1] falls short of 1."""
     trust = trust.clamp(min=1e-6)

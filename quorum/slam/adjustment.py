@@ -6,20 +6,21 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from quorum import ba
+from quorum import ba, shelf
 from quorum.ba.problem import MIN_DISPARITY
 from quorum.config import Config
 from quorum.field import residual, stability
-from quorum.geometry.grid import fill, sample
+from quorum.geometry.grid import fill, sample, thicken, thin
 from quorum.matching import Matches
 from quorum.slam import advice, residuals
-from quorum.slam.graph import HALF_CERTAIN, Batch, Edge, Graph, Keyframe, concatenate
+from quorum.slam.graph import HALF_CERTAIN, Batch, Edge, Graph, Keyframe, concatenate, stacked
 from quorum.slam.semantics import Semantics
 
 KERNEL_SIGMAS = 1.5  # the robust kernel's scale, in deviations of a match
 SMOOTHNESS = 0.5  # the precision, relative to the median disparity, that holds a cell to its surroundings
 DISTRUSTED = 0.02  # of a keyframe's largest weight
-DEVICE_SOLVE_KEYFRAMES = 48  # smaller systems are solved sooner on the CPU than a GPU is launched
+MAX_CHANGE = 1.25  # a cell that changes by more was wrong on its own, and says little about those beside it
+EDGES_AT_ONCE = 128
 ROTATION = torch.tensor([False] * 3 + [True] * 3)
 
 
@@ -56,19 +57,25 @@ def store_depth(keyframes: Sequence[Keyframe], disparity: Tensor, curvature: Ten
         keyframe.disparity, keyframe.precision, keyframe.level = grids[0].clone(), grids[1].clone(), level
 
 
-def held_depth(keyframes: Sequence[Keyframe], held: Sequence[bool], disparity: Tensor) -> ba.DisparityPrior:
+def followed(disparity: Tensor, solved: Tensor, stride: int) -> Tensor:
+    """Return a keyframe's disparity, changed as its thinned cells were changed into `solved`."""
+    change = (solved / thin(disparity, stride)).clamp(1 / MAX_CHANGE, MAX_CHANGE)
+    result = disparity * thicken(change, stride, disparity.shape)
+    thin(result, stride).copy_(solved)
+    return result
+
+
+def held_depth(keyframes: Sequence[Keyframe], held: Sequence[bool], state: ba.State) -> ba.DisparityPrior:
     """Return a prior that keeps `held` keyframes to what is known of their depth, and the others loosely."""
-    means, weights = list(disparity), []
+    mean, stride = state.disparity.clone(), state.stride
+    firm, loose = mean.new_tensor([held, [SMOOTHNESS / k.level**2 for k in keyframes]])[..., None, None]
+    weight = loose.addcmul(firm, stacked((k.precision for k in keyframes), stride) / mean.square())
     for n, (k, hold) in enumerate(zip(keyframes, held, strict=True)):
-        weight = (
-            k.precision / k.disparity.square() if hold else torch.zeros_like(k.disparity)
-        ) + SMOOTHNESS / k.level**2
         if k.measured is not None and not hold:  # what is known of a held keyframe includes it
-            mean, firmness = k.measured.prior(k.disparity, k.certainty)
-            weight = weight + firmness
-            means[n] = means[n].lerp(mean, firmness / weight)
-        weights.append(weight * k.weight)
-    return ba.DisparityPrior(torch.stack(means), torch.stack(weights))
+            measured, firmness = (thin(grid, stride) for grid in k.measured.prior(k.disparity, k.certainty))
+            weight[n] += firmness
+            mean[n] = mean[n].lerp(measured, firmness / weight[n])
+    return ba.DisparityPrior(mean, weight * stacked((k.weight for k in keyframes), stride))
 
 
 class Adjuster:
@@ -83,15 +90,14 @@ class Adjuster:
         return stability.alpha(stable, self.kernel.alpha)
 
     def problem(
-        self, edges: Sequence[Edge], free: Collection[Keyframe], *, embedding: bool = False
+        self, edges: Sequence[Edge], free: Collection[Keyframe], *, embedding: bool = False, stride: int = 1
     ) -> tuple[Batch, ba.Problem]:
         """Set up `edges` with the poses of `free` unknown. Depth is re-solved where all of its edges take part."""
-        graph, batch = self.graph, Batch.of(edges, self.graph.camera)
-        matches = concatenate(source.edges[target] for source, target in edges)
-        predicted = batch.reproject()
-        stable = torch.stack([source.stability for source, _ in edges])
-        landing = sample(torch.stack([target.weight for _, target in edges])[:, None], matches.position)[:, 0]
-        weight = torch.minimum(torch.stack([source.weight for source, _ in edges]), landing)
+        graph, batch = self.graph, Batch.of(edges, self.graph.camera, stride)
+        pieces = [self._gather(group, stride) for group in shelf.batches(edges, EDGES_AT_ONCE)]
+        position, information, landing = pieces[0] if len(pieces) == 1 else map(torch.cat, zip(*pieces, strict=True))
+        matches, predicted, source = Matches(position, information), batch.reproject(), batch.source.to(landing.device)
+        weight = torch.minimum(stacked((k.weight for k in batch.keyframes), stride)[source], landing)
         sigma = float(
             residuals.deviation(matches, matches.squared_error(predicted), weight).nanmedian().nan_to_num(graph.sigma)
         )
@@ -106,12 +112,17 @@ class Adjuster:
             *matches,
             free_poses=free_poses,
             weight=weight,
-            alpha=self.alpha(stable),
+            alpha=self.alpha(stacked((k.stability for k in batch.keyframes), stride))[source],
             sigma=KERNEL_SIGMAS * sigma,
-            disparity_prior=held_depth(batch.keyframes, [not whole for whole in _whole(batch)], batch.state.disparity),
-            disparity_damping=advice.damping(batch.keyframes),
+            disparity_prior=held_depth(batch.keyframes, [not whole for whole in _whole(batch)], batch.state),
+            disparity_damping=advice.damping(batch.keyframes, stride),
         )
         return batch, self._with_field(problem, edges, matches, predicted, embedding)
+
+    def _gather(self, edges: Sequence[Edge], stride: int) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the matches of `edges`, and the weight of the cells where they land."""
+        position, information = concatenate((source.edges[target] for source, target in edges), stride)
+        return position, information, sample(stacked(target.weight for _, target in edges)[:, None], position)[:, 0]
 
     def _with_field(
         self, problem: ba.Problem, edges: Sequence[Edge], matches: Matches, predicted: Tensor, embedding: bool
@@ -128,12 +139,7 @@ class Adjuster:
         return problem
 
     def solve(self, problem: ba.Problem, state: ba.State, iterations: int, tolerance: float = 1e-3) -> ba.Solution:
-        """Solve, with a large reduced system kept on the device of the cells."""
-        if len(state.disparity) > DEVICE_SOLVE_KEYFRAMES:
-            device = state.disparity.device
-            state = replace(state, poses=state.poses.to(device), intrinsics=state.intrinsics.to(device))
-            if (prior := problem.camera_prior) is not None:
-                problem = replace(problem, camera_prior=ba.CameraPrior(*(part.to(device) for part in prior)))
+        """Solve to the accuracy that tracking needs."""
         return ba.solve(problem, state, iterations, tolerance=tolerance)
 
     def keep(self, batch: Batch, problem: ba.Problem, solution: ba.Solution) -> None:
@@ -142,11 +148,14 @@ class Adjuster:
         for shot, pose, free in zip(batch.shots, state.poses.cpu(), problem.free_poses.any(1).tolist(), strict=True):
             if free:
                 shot.pose = pose
-        whole = [n for n, complete in enumerate(_whole(batch)) if complete]
-        store_depth(
-            [batch.keyframes[n] for n in whole], state.disparity[whole], solution.linearisation.curvature[whole]
-        )
         self.graph.camera = self.graph.camera.with_intrinsics(state.intrinsics)
+        whole = [n for n, complete in enumerate(_whole(batch)) if complete]
+        keyframes = [batch.keyframes[n] for n in whole]
+        if state.stride == 1:
+            store_depth(keyframes, state.disparity[whole], solution.linearisation.curvature[whole])
+        else:
+            for keyframe, disparity in zip(keyframes, state.disparity[whole], strict=True):
+                keyframe.disparity = followed(keyframe.disparity, disparity, state.stride)
 
     def triangulate(self, keyframe: Keyframe) -> None:
         """Solve a keyframe's depth alone, however far off it starts, by tightening the kernel in stages."""

@@ -8,15 +8,15 @@ from torch import Tensor
 
 from quorum.geometry.grid import resize
 from quorum.geometry.view import DepthView
-from quorum.slam.graph import Keyframe
+from quorum.slam.graph import Keyframe, stacked
 
 
-def damping(keyframes: Sequence[Keyframe]) -> Tensor | None:
+def damping(keyframes: Sequence[Keyframe], stride: int) -> Tensor | None:
     """Return `Problem.disparity_damping` at each keyframe's own scale, or None if the matcher gives no advice."""
     if all(k.advice is None for k in keyframes):
         return None
     grids = (torch.zeros_like(k.disparity) if k.advice is None else k.advice.damping / k.level**2 for k in keyframes)
-    return torch.stack(list(grids))
+    return stacked(grids, stride)
 
 
 def upsampled(view: DepthView, keyframe: Keyframe) -> DepthView:

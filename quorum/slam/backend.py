@@ -3,15 +3,17 @@
 import math
 from dataclasses import replace
 
-from quorum import ba
+from quorum import ba, shelf
 from quorum.geometry.camera import pixel_grid
+from quorum.geometry.grid import thin
 from quorum.matching import Reach
 from quorum.slam.adjustment import Adjuster
 from quorum.slam.calibration import READOUT, Calibration
-from quorum.slam.consensus import Consensus
+from quorum.slam.consensus import KEYFRAMES_AT_ONCE, Consensus
 from quorum.slam.graph import Batch, Graph, Keyframe
 from quorum.slam.hypotheses import necker_twin
 from quorum.slam.linking import Linker
+from quorum.slam.residuals import ENOUGH_CELLS
 from quorum.slam.trajectory import Trajectory
 
 WIDENINGS = (12, 3, 1)  # of the kernel's scale
@@ -22,6 +24,9 @@ MIN_CALIBRATION_FLOW = 1.5  # cells; a camera that has hardly moved says nothing
 FIRST, GROWTH = 4, 1.6  # keyframes at the first global solve, and their growth until the next
 GROWTH_AFTER_LOOP = 1.03
 FINAL_ROUNDS, SETTLED = 6, 0.85
+POLISH = 4  # iterations on every cell
+CELLS_AT_ONCE = 4_000_000  # over all edges; about 300 MB
+FEWEST_CELLS = 80  # of an edge
 EXTRA_NEIGHBOURS = 2
 FINAL_NETWORK_SHARE = 0.05  # of a depth network's precision
 
@@ -52,8 +57,13 @@ class Backend:
         size = len(self.graph.keyframes)
         return size >= (GROWTH_AFTER_LOOP * self.solved_size if bent else max(FIRST, GROWTH * self.solved_size))
 
-    def solve(self, iterations: int = 8) -> float:
-        """Adjust all poses and depths, and the camera. Return the scale of the residuals before."""
+    def solve(self) -> None:
+        """Adjust all poses and depths, and the camera, and vote again."""
+        self._adjust(8, thinly=len(self.graph.keyframes) > YOUNG)
+        self._settle(deepen=len(self.graph.keyframes) > YOUNG)
+
+    def _adjust(self, iterations: int, *, thinly: bool) -> float:
+        """Solve the whole graph, on the fewer cells the larger it is. Return the scale of the residuals before."""
         graph = self.graph
         self.solved_size = len(graph.keyframes)
         if not (edges := graph.edges()):
@@ -62,12 +72,13 @@ class Backend:
         self._share_gains()
         upset = self.consensus.reconsider()
         origins = {keyframe.segment: keyframe for keyframe in reversed(graph.keyframes)}
-        batch, problem = self.adjuster.problem(edges, set(graph.keyframes) - set(origins.values()))
+        free, stride = set(graph.keyframes) - set(origins.values()), self._stride(thinly)
+        batch, problem = self.adjuster.problem(edges, free, stride=stride)
         state = batch.state
         if upset:  # some poses rested on a mover
             state = self._from_afar(problem, state).state
         sensed = any(k.measured and k.measured.sensor for k in graph.keyframes)  # which tells near from far
-        if len(graph.keyframes) <= YOUNG and len(origins) == len(graph.solid) == 1 and not sensed:
+        if len(graph.keyframes) <= YOUNG and len(origins) == len(graph.solid) == stride == 1 and not sensed:
             state = self._right_way_round(problem, state)
         if state is not batch.state:
             problem = _around(problem, state)
@@ -76,8 +87,22 @@ class Backend:
         else:
             solution = self.adjuster.solve(problem, state, iterations)
         self.adjuster.keep(batch, problem, solution)
-        self.consensus.vote(graph.keyframes)
         return problem.sigma
+
+    def _stride(self, thinly: bool) -> int:
+        """Return how far to thin the cells: at least by two if `thinly`, and so that the memory stays bounded."""
+        cells, edges = self.graph.camera.width * self.graph.camera.height, len(self.graph.edges())
+        wanted = max(math.ceil(math.sqrt(edges * cells / CELLS_AT_ONCE)), 2 if thinly and cells > ENOUGH_CELLS else 1)
+        if self.adjuster.kernel.mode == "per_edge":  # which compares embeddings, and they know no stride
+            return 1
+        return max(1, min(wanted, math.isqrt(cells // FEWEST_CELLS)))
+
+    def _settle(self, *, deepen: bool) -> None:
+        """Vote again, after bringing the cells that a solve left out up to date if `deepen`."""
+        for group in shelf.batches(self.graph.keyframes, KEYFRAMES_AT_ONCE):
+            if deepen and (edges := [(source, target) for source in group for target in source.edges]):
+                self.adjuster.adjust(edges, (), iterations=2)
+            self.consensus.vote(group)
 
     def _share_gains(self) -> None:
         """Give each segment one sensor gain again, which closing a loop has made differ along it."""
@@ -105,10 +130,12 @@ class Backend:
 
     def _time(self, keyframes: list[Keyframe]) -> None:
         """Measure the velocities that the rolling shutter needs, from the frames just before and after."""
-        if READOUT in self.calibration.untried or self.graph.camera.readout:
-            self.trajectory.refine(sorted({k.frame + side for k in keyframes for side in (-1, 1)}), references=1)
-            for keyframe in keyframes:
-                keyframe.velocity = self.trajectory.velocity(keyframe.frame)
+        if keyframes and (READOUT in self.calibration.untried or self.graph.camera.readout):
+            self.trajectory.refine(sorted({k.frame + side for k in keyframes for side in (-1, 1)}))
+            for keyframe, velocity in zip(
+                keyframes, self.trajectory.velocities([k.frame for k in keyframes]), strict=True
+            ):
+                keyframe.velocity = velocity
         self.timed.update(k for k in keyframes if k is not self.graph.keyframes[-1])  # its next frame is yet to come
 
     def finish(self) -> None:
@@ -127,9 +154,12 @@ class Backend:
         sigma = math.inf
         for _ in range(FINAL_ROUNDS):  # poses give velocities, which give better poses
             self.timed.clear()
-            before, sigma = sigma, self.solve(12)
+            before, sigma = sigma, self._adjust(12, thinly=len(graph.keyframes) > YOUNG)
             if sigma >= SETTLED * before or (before < math.inf and not graph.camera.readout):
                 break
+        if whole := self._stride(thinly=False) == 1:
+            self._adjust(POLISH, thinly=False)
+        self._settle(deepen=not whole)
 
 
 def _around(problem: ba.Problem, state: ba.State) -> ba.Problem:
@@ -141,5 +171,5 @@ def _around(problem: ba.Problem, state: ba.State) -> ba.Problem:
 def _flow(batch: Batch, problem: ba.Problem) -> float:
     """Return the largest median flow of any edge, in cells."""
     height, width = batch.state.disparity.shape[1:]
-    flow = problem.matches - pixel_grid(height, width, problem.matches.device).movedim(-1, 0)
-    return float(flow[..., ::4, ::4].square().sum(1).flatten(1).median(1).values.max().sqrt())
+    cells = batch.state.stride * pixel_grid(height, width, problem.matches.device).movedim(-1, 0)
+    return float((thin(problem.matches, 4) - thin(cells, 4)).square().sum(1).flatten(1).median(1).values.max().sqrt())

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from quorum import shelf
 from quorum.config import Config
 from quorum.field import memory
 from quorum.field.stability import Affinity, stability
@@ -96,8 +97,7 @@ class Consensus:
         Until a segment has parallax its edges are few, and initialisation judges by the frames between them.
         """
         voters = [keyframe for keyframe in keyframes if keyframe.edges and keyframe.segment in self.graph.solid]
-        for start in range(0, len(voters), KEYFRAMES_AT_ONCE):
-            group = voters[start : start + KEYFRAMES_AT_ONCE]
+        for group in shelf.batches(voters, KEYFRAMES_AT_ONCE):
             counts = [len(keyframe.edges) for keyframe in group]
             for keyframe, *ballot in zip(group, *(part.split(counts) for part in self._ballots(group)), strict=True):
                 self.judge(keyframe, *ballot)

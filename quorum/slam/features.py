@@ -26,14 +26,18 @@ class Features:
         self.graph, self.spool = graph, spool
         self._detected = lru_cache(CACHED_FRAMES)(self._detect)
 
-    def _detect(self, frame: int) -> tuple[Tensor, Tensor]:
+    def _detect(self, frame: int, shrink: int) -> tuple[Tensor, Tensor]:
         """Return positions (n, 2) in cells and unit descriptors (n, 128)."""
-        pixels, descriptors = keypoints(self.spool[frame], FEATURES)
-        return (pixels + 0.5) / CELL - 0.5, descriptors
+        image = cv2.resize(self.spool[frame], None, fx=1 / shrink, fy=1 / shrink, interpolation=cv2.INTER_AREA)
+        pixels, descriptors = keypoints(np.asarray(image, np.uint8), FEATURES)
+        return (pixels + 0.5) * (shrink / CELL) - 0.5, descriptors
 
-    def pose(self, keyframe: Keyframe, frame: int) -> Tensor | None:
-        """Return T_camera_world of `frame` in the keyframe's segment, or None if the two do not match."""
-        (known, ours), (seen, theirs) = self._detected(keyframe.frame), self._detected(frame)
+    def pose(self, keyframe: Keyframe, frame: int, *, quick: bool = False) -> Tensor | None:
+        """Return T_camera_world of `frame` in the keyframe's segment, or None if the two do not match.
+
+        A `quick` look, at half the size, costs a quarter and suits a search that will come round again.
+        """
+        (known, ours), (seen, theirs) = (self._detected(n, 2 if quick else 1) for n in (keyframe.frame, frame))
         if min(len(known), len(seen)) < MIN_INLIERS:
             return None
         camera = self.graph.camera

@@ -47,15 +47,16 @@ class Frontend:
         tokens = self.consensus.appearance(shot.frame, small).to(texture)
         prior, doubt = self.consensus.expect(tokens, movability, previous)
         level = 1.0 if previous is None else previous.level
+        stored = self.graph.stored
         keyframe = Keyframe(
-            **vars(shot),
+            **vars(shot) | {"features": stored(shot.features)},
             segment=segment,
-            image=small,
+            image=stored(small),
             disparity=torch.full_like(texture, level),
             level=level,
             precision=torch.zeros_like(texture),
             texture=texture,
-            regions=Affinity.between(tokens, tokens),
+            regions=Affinity(*map(stored, Affinity.between(tokens, tokens))),
             prior=prior,
             stability=resize(prior[None, None], texture.shape)[0, 0].sigmoid(),
             movability=movability if movability is not None and self.consensus.semantics else torch.zeros_like(doubt),
@@ -102,7 +103,8 @@ class Frontend:
 
     def _solve_window(self, keyframe: Keyframe, *, embedding: bool) -> float:
         members = self.graph.segment(keyframe.segment)
-        window = members[-self.config.window :]
+        near = neighbourhood(keyframe)  # the latest keyframes may be far away, if old ones have stood in since
+        window = [member for member in members[-self.config.window :] if member in near]
         edges = [(source, target) for source in window for target in source.edges]
         edges += [(target, source) for source, target in edges if target not in window]
         return self.adjuster.adjust(edges, set(window) - {members[0]}, iterations=4, embedding=embedding)

@@ -12,13 +12,16 @@ from torch.nn import functional
 from quorum import ba
 from quorum.field.stability import Affinity
 from quorum.geometry import Camera
+from quorum.geometry.grid import thin
 from quorum.matching import DepthAdvice, Matches
+from quorum.shelf import Shelf
 from quorum.slam.measured import Measured, common_gain
 
 # A disparity known to a tenth of its value has a certainty of one half.
 HALF_CERTAIN = 100.0
 START_SIGMA = 0.04
 THUMBNAIL = (9, 12)
+RESIDENT_KEYFRAMES = 100  # the images and matches of later ones go to disk
 
 
 @dataclass(eq=False)
@@ -81,9 +84,14 @@ class Keyframe(Shot):
 Edge = tuple[Keyframe, Keyframe]
 
 
-def concatenate(matches: Iterable[Matches]) -> Matches:
-    """Return the edges of several batches as one."""
-    return Matches(*(torch.cat(parts) for parts in zip(*matches, strict=True)))
+def concatenate(matches: Iterable[Matches], stride: int = 1) -> Matches:
+    """Return the edges of several batches as one, on every `stride`-th cell."""
+    return Matches(*(torch.cat([thin(part, stride) for part in parts]) for parts in zip(*matches, strict=True)))
+
+
+def stacked(grids: Iterable[Tensor], stride: int = 1) -> Tensor:
+    """Return grids (h, w) as one tensor, on every `stride`-th cell."""
+    return torch.stack([thin(grid, stride) for grid in grids])
 
 
 class Batch(NamedTuple):
@@ -96,13 +104,14 @@ class Batch(NamedTuple):
     state: ba.State
 
     @classmethod
-    def of(cls, pairs: Sequence[tuple[Keyframe, Shot]], camera: Camera) -> "Batch":
-        """Gather the present state of the frames in `pairs`."""
+    def of(cls, pairs: Sequence[tuple[Keyframe, Shot]], camera: Camera, stride: int = 1) -> "Batch":
+        """Gather the present state of the frames in `pairs`, on every `stride`-th cell."""
         keyframes = list(dict.fromkeys(source for source, _ in pairs))
         number = {shot: n for n, shot in enumerate(dict.fromkeys([*keyframes, *(target for _, target in pairs)]))}
         source, target = torch.tensor([[number[pair[side]] for pair in pairs] for side in (0, 1)])
         poses, velocities = torch.stack([s.pose for s in number]), torch.stack([s.velocity for s in number])
-        state = ba.State(poses, torch.stack([k.disparity for k in keyframes]), camera.intrinsics(), velocities)
+        disparity = stacked((k.disparity for k in keyframes), stride)
+        state = ba.State(poses, disparity, camera.intrinsics(), velocities, stride)
         return cls(list(number), keyframes, source, target, state)
 
     def reproject(self, state: ba.State | None = None) -> Tensor:
@@ -118,6 +127,11 @@ class Graph:
     keyframes: list[Keyframe] = field(default_factory=list)
     solid: set[int] = field(default_factory=set)  # the segments that have seen parallax; the others only turn
     sigma: float = START_SIGMA  # the deviation of a match with unit information
+    shelf: Shelf = field(default_factory=Shelf)
+
+    def stored(self, tensor: Tensor) -> Tensor:
+        """Return a copy to keep for the rest of the run, which is on disk once the graph is large."""
+        return tensor.clone() if tensor.is_cuda or len(self.keyframes) < RESIDENT_KEYFRAMES else self.shelf.put(tensor)
 
     def segment(self, segment: int) -> list[Keyframe]:
         """Return the keyframes of one segment."""

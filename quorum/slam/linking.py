@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from quorum import ba
+from quorum import ba, shelf
 from quorum.config import Config
 from quorum.field import flow_prior, topology
 from quorum.geometry.camera import pixel_grid
@@ -44,23 +44,27 @@ class Linker:
             descriptors = torch.stack([k.thumbnail for k in (keyframe, *others)])
         return functional.cosine_similarity(descriptors[1:], descriptors[:1]).cpu()
 
-    def nearby(self, keyframe: Keyframe, others: Sequence[Keyframe]) -> list[Keyframe]:
-        """Return those of `others` that see much of what `keyframe` sees, by rising edge cost."""
-        if not others:
-            return []
+    def flows(self, pose: Tensor, disparity: Tensor, others: Sequence[Keyframe]) -> Tensor:
+        """Return the mean flow in cells from a view into each of `others`; infinite where they share little."""
         camera = self.graph.camera
         coarse = camera.resized(max(camera.width // COARSE, 2), max(camera.height // COARSE, 2))
         size = coarse.height, coarse.width
-        disparity = functional.adaptive_avg_pool2d(keyframe.disparity[None], size)
-        state = ba.State(torch.stack([k.pose for k in (keyframe, *others)]), disparity, coarse.intrinsics())
+        disparity = functional.adaptive_avg_pool2d(disparity[None], size)
+        state = ba.State(torch.stack([pose, *(k.pose for k in others)]), disparity, coarse.intrinsics())
         seen = ba.reproject(state, [0] * len(others), range(1, len(others) + 1)).cpu()
         zoom = seen[:, 2] / disparity.cpu()
         shared = inside(seen, *size) & (zoom < MAX_ZOOM) & (zoom > 1 / MAX_ZOOM)
         flow = (seen[:, :2] - pixel_grid(*size).movedim(-1, 0)).square().sum(1).sqrt().clamp(max=coarse.width)
-        cost = COARSE * flow.mean((1, 2))
-        facing = state.poses[1:, 2, :3] @ state.poses[0, 2, :3] > 0.7
-        index = ((shared.float().mean((1, 2)) > MIN_OVERLAP) & facing).nonzero()[:, 0]
-        cost, visible = cost[index], [others[n] for n in index.tolist()]
+        facing = state.poses[1:, 2, :3] @ pose[2, :3] > 0.7
+        return (COARSE * flow.mean((1, 2))).where((shared.float().mean((1, 2)) > MIN_OVERLAP) & facing, torch.inf)
+
+    def nearby(self, keyframe: Keyframe, others: Sequence[Keyframe]) -> list[Keyframe]:
+        """Return those of `others` that see much of what `keyframe` sees, by rising edge cost."""
+        if not others:
+            return []
+        flow = self.flows(keyframe.pose, keyframe.disparity, others)
+        index = flow.isfinite().nonzero()[:, 0]
+        cost, visible = flow[index], [others[n] for n in index.tolist()]
         worth = torch.tensor([k.worth for k in visible]) + 0.01
         cost = cost + POVERTY_COST * (worth.max() / worth).log() if visible else cost
         if self.topology is not None:
@@ -73,16 +77,15 @@ class Linker:
 
     def match(self, edges: Sequence[Edge], reach: Reach) -> None:
         """Match `edges` from the present geometry. Those that exist already also start from their last matches."""
-        for start in range(0, len(edges), EDGES_AT_ONCE):
-            group = edges[start : start + EDGES_AT_ONCE]
+        for group in shelf.batches(edges, EDGES_AT_ONCE):
             guess = Batch.of(group, self.graph.camera).reproject()[:, :2]
             sources, targets = ([edge[side].features for edge in group] for side in (0, 1))
             arguments = sources, targets, guess, reach, self._hint(group, guess)
             if self.adviser is None:
-                _keep(group, self.matcher.match(*arguments))
+                self._keep(group, self.matcher.match(*arguments))
                 continue
             matches, states = self.adviser.match_with_state(*arguments)
-            _keep(group, matches)
+            self._keep(group, matches)
             for keyframe in dict.fromkeys(source for source, _ in group):
                 own = [n for n, (source, _) in enumerate(group) if source is keyframe]
                 keyframe.advice = self.adviser.advise(states[own], keyframe.advice, len(own) / len(keyframe.edges))
@@ -96,7 +99,6 @@ class Linker:
         confidence = torch.stack([k.certainty * k.weight for k, _ in edges])
         return flow_prior.semantic_offset(source, target, guess, confidence)
 
-
-def _keep(edges: Sequence[Edge], matches: Matches) -> None:
-    for (source, target), position, information in zip(edges, *matches, strict=True):
-        source.edges[target] = Matches(position[None].clone(), information[None].clone())
+    def _keep(self, edges: Sequence[Edge], matches: Matches) -> None:
+        for (source, target), *parts in zip(edges, *matches, strict=True):
+            source.edges[target] = Matches(*(self.graph.stored(part[None]) for part in parts))

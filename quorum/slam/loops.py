@@ -70,14 +70,14 @@ class Loops:
 
     def sightings(self, keyframe: Keyframe) -> Iterator[tuple[Keyframe, Fit]]:
         """Yield distant keyframes against which `keyframe` can be located beyond doubt."""
-        graph, known = self.graph, neighbourhood(keyframe)
+        graph, known, lost = self.graph, neighbourhood(keyframe), not keyframe.edges
         distant = [k for k in graph.keyframes if k not in known and k.segment in graph.solid]
         if not distant:
             return
         expected = self.linker.nearby(keyframe, [k for k in distant if k.segment == keyframe.segment])[:1]
         alike = [distant[n] for n in topology.retrieve(self.linker.likeness(keyframe, distant))]
         for older, guessed in [(k, True) for k in expected] + [(k, False) for k in alike]:
-            pose = keyframe.pose if guessed else self.features.pose(older, keyframe.frame)
+            pose = keyframe.pose if guessed else self.features.pose(older, keyframe.frame, quick=not lost)
             if pose is not None:
                 shot = Shot(keyframe.frame, keyframe.features, pose, keyframe.velocity)
                 fit = self.tracker.locate([older], shot, Reach.FAR)

@@ -3,12 +3,14 @@
 import torch
 from torch import Tensor
 
+from quorum.geometry.grid import thin
 from quorum.matching import Matches
 
 MIN_SIGMA = 0.008  # cells
 CLEAR = 0.15  # the confidence from which a match has a full say
 AGREEMENT_SIGMAS = 3.5
 MIN_WEIGHT = 1e-3
+ENOUGH_CELLS = 2000  # a grid with more loses little by thinning, as its patches overlap
 
 
 def say(confidence: Tensor) -> Tensor:
@@ -23,10 +25,11 @@ def trust(stability: Tensor) -> Tensor:
 
 def deviation(matches: Matches, squared: Tensor, weight: Tensor) -> Tensor:
     """Return each edge's robust deviation of a match with unit information, or NaN if it has none to judge by."""
-    every = (slice(None), slice(None, None, 2), slice(None, None, 2))
-    mass = (say(matches.confidence[every]) * weight[every]).flatten(1)
+    stride = 1 + (squared[0].numel() > ENOUGH_CELLS)
+    mass = (say(thin(matches.confidence, stride)) * thin(weight, stride)).flatten(1)
     usable = mass > 0.3 * mass.amax(1, keepdim=True)
-    return torch.where(usable, squared[every].flatten(1), torch.nan).nanmedian(1).values.sqrt().clamp(min=MIN_SIGMA)
+    errors = torch.where(usable, thin(squared, stride).flatten(1), torch.nan)
+    return errors.nanmedian(1).values.sqrt().clamp(min=MIN_SIGMA)
 
 
 def agreement(squared: Tensor, sigma: Tensor | float) -> Tensor:

@@ -9,12 +9,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from quorum import shelf
 from quorum.config import Config
 from quorum.geometry import Camera
 from quorum.geometry.pose import from_twist, inverse
 from quorum.matching import CELL, Matcher, Reach
 from quorum.slam import residuals
-from quorum.slam.adjustment import Adjuster
+from quorum.slam.adjustment import Adjuster, followed
 from quorum.slam.audit import Audit
 from quorum.slam.backend import Backend
 from quorum.slam.bootstrap import Bootstrap
@@ -26,6 +27,7 @@ from quorum.slam.graph import START_SIGMA, Graph, Keyframe, Shot
 from quorum.slam.linking import Linker
 from quorum.slam.loops import Loops
 from quorum.slam.measured import Measured
+from quorum.slam.reuse import stand_in
 from quorum.slam.semantics import Semantics
 from quorum.slam.spool import DepthSpool, Spool
 from quorum.slam.stopwatch import Stopwatch
@@ -62,7 +64,7 @@ class Slam:
         self.adjuster, self.consensus = Adjuster(graph, config, semantics), Consensus(graph, config, semantics)
         self.linker = Linker(graph, matcher, config, semantics)
         self.tracker, self.features = Tracker(graph, matcher, self.adjuster), Features(graph, self.spool)
-        self.trajectory = Trajectory(graph, matcher, self.adjuster, self.spool)
+        self.trajectory = Trajectory(graph, self.tracker, self.spool)
         self.frontend = Frontend(graph, config, matcher, self.linker, self.adjuster, self.consensus, semantics)
         self.backend = Backend(graph, self.linker, self.adjuster, self.consensus, self.calibration, self.trajectory)
         self.loops = Loops(graph, self.tracker, self.linker, self.features)
@@ -121,14 +123,27 @@ class Slam:
             return
         newest = self.references[0]
         shot.pose, self.last, self.anchors[frame] = fit.pose, frame, Anchor.of(newest, fit.pose)
-        # What the newest keyframe was the first to see gets its depth from the frames after it.
-        newest.disparity = torch.where(newest.certainty < 0.5, fit.disparity[0], newest.disparity)
-        if self._wants_keyframe(shot, fit):
+        if self.bootstrap is None:
+            self.trajectory.remember(frame, self.references, fit.matches)
+        if newest is self.graph.keyframes[-1]:  # what it was the first to see gets its depth from the frames after it
+            solved = followed(newest.disparity, fit.disparity[0], fit.stride)
+            newest.disparity = torch.where(newest.certainty < 0.5, solved, newest.disparity)
+        if self._wants_keyframe(shot, fit) and not self._reuse(shot, fit):
             self._add_keyframe(shot, image)
+
+    def _reuse(self, shot: Shot, fit: Fit) -> bool:
+        """Go on from an old keyframe if the map has this view already, and return whether it has."""
+        if self.bootstrap is not None or self._rare_depth(shot.frame, fit):
+            return False
+        with self.stopwatch("loops"):
+            known = stand_in(shot, self.references[0], self.keyframe_flow, self.linker, self.tracker)
+        if known is not None:
+            self._follow(known)
+        return known is not None
 
     def _guesses(self, shot: Shot) -> Iterator[tuple[Tensor, Reach]]:
         """Yield poses to start from, the likeliest and cheapest first."""
-        pose, shot.velocity = self.anchors[self.last].pose, self.trajectory.velocity(self.last)
+        pose, shot.velocity = self.anchors[self.last].pose, self.trajectory.velocities([self.last])[0]
         clock = self.trajectory.clock
         elapsed = clock[shot.frame] - clock[self.last] if abs(shot.frame - self.last) <= PATIENCE else 0.0
         moved = from_twist(-elapsed * shot.velocity) @ pose
@@ -144,9 +159,9 @@ class Slam:
         hint = (
             self.bootstrap.views[-1].matches.position if self.bootstrap is not None and self.bootstrap.views else None
         )
-        fits = []
+        fits, stride = [], self.tracker.stride if self.bootstrap is None else 1
         for pose, reach in self._guesses(shot):
-            fits.append(self.tracker.locate(self.references, replace(shot, pose=pose), reach, hint))
+            fits.append(self.tracker.locate(self.references, replace(shot, pose=pose), reach, stride, hint))
             if fits[-1].good:
                 break
         return max(fits, key=lambda fit: fit.support)
@@ -188,7 +203,7 @@ class Slam:
 
     def _add_keyframe(self, shot: Shot, image: NDArray[np.uint8]) -> None:
         reference = self.references[0]
-        shot.velocity = self.trajectory.velocity(shot.frame)
+        shot.velocity = self.trajectory.velocities([shot.frame])[0]
         self._extend(self._create(shot, image, reference.segment, reference), reference)
 
     def _extend(self, keyframe: Keyframe, reference: Keyframe) -> None:
@@ -201,6 +216,7 @@ class Slam:
             with self.stopwatch("global adjustment"):
                 self.backend.solve()
         self._follow(keyframe)
+        shelf.release()
 
     def _follow(self, keyframe: Keyframe) -> None:
         self.references, self.best_support, self.bootstrap = [keyframe], 0.0, None
@@ -256,8 +272,7 @@ class Slam:
     def _retract(self, keyframes: list[Keyframe]) -> None:
         """Take back keyframes and the poses that rest on them, and with the last ones all that was learnt."""
         self.frontend.remove(keyframes)
-        for frame in [n for n, anchor in self.anchors.items() if anchor.keyframe in keyframes]:
-            del self.anchors[frame]
+        self.trajectory.forget(keyframes)
         self.references, self.consensus.memory = [], None
         self.last = max(self.anchors, default=-1)
         if not self.graph.keyframes:

@@ -2,18 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor
 
 from quorum import ba
 from quorum.geometry.camera import pixel_grid
-from quorum.geometry.grid import inside
-from quorum.matching import Matcher, Matches, Reach
+from quorum.geometry.grid import inside, thin
+from quorum.matching import Matcher, Matches, Reach, SparseMatcher
 from quorum.slam import residuals
 from quorum.slam.adjustment import KERNEL_SIGMAS, ROTATION, Adjuster, held_depth
-from quorum.slam.graph import Batch, Graph, Keyframe, Shot
+from quorum.slam.graph import Batch, Graph, Keyframe, Shot, stacked
 
 ROUNDS, ITERATIONS = 4, 3
 SETTLED = 0.7  # rounds end once the residuals shrink by less than this factor
@@ -35,6 +35,7 @@ class Fit(NamedTuple):
     matches: Matches
     predicted: Tensor  # (references, 3, h, w)
     disparity: Tensor  # (references, h, w), as this frame would have it
+    stride: int  # the three above hold every such cell
 
     @property
     def usable(self) -> bool:
@@ -52,24 +53,40 @@ class Tracker:
 
     def __init__(self, graph: Graph, matcher: Matcher, adjuster: Adjuster) -> None:
         self.graph, self.matcher, self.adjuster = graph, matcher, adjuster
+        cells = graph.camera.width * graph.camera.height
+        self.stride = 2 if isinstance(matcher, SparseMatcher) and cells > residuals.ENOUGH_CELLS else 1
 
-    def locate(self, references: Sequence[Keyframe], shot: Shot, reach: Reach, hint: Tensor | None = None) -> Fit:
+    def match(
+        self,
+        pairs: Sequence[tuple[Keyframe, Shot]],
+        guess: Tensor,
+        reach: Reach,
+        stride: int,
+        hint: Tensor | None = None,
+    ) -> Matches:
+        """Match `pairs` on every cell, or with `self.stride` on as few as a pose needs."""
+        sources, targets = ([pair[side].features for pair in pairs] for side in (0, 1))
+        match = self.matcher.match if stride == 1 else cast("SparseMatcher", self.matcher).match_sparse
+        return match(sources, targets, guess, reach, None if hint is None else hint - guess)
+
+    def locate(
+        self, references: Sequence[Keyframe], shot: Shot, reach: Reach, stride: int = 1, hint: Tensor | None = None
+    ) -> Fit:
         """Refine the pose of `shot`. `hint` has other places (references, 2, h, w) to look for the cells."""
-        fit = self._fit(references, shot, reach, hint)
+        fit = self._fit(references, shot, reach, stride, hint)
         if fit.shift > REMATCH_SHIFT and fit.support > 0:
-            again = self._fit(references, replace(shot, pose=fit.pose), Reach.MEDIUM, fit.matches.position)
+            again = self._fit(references, replace(shot, pose=fit.pose), Reach.MEDIUM, stride, fit.matches.position)
             return max(fit, again, key=lambda option: option.support)
         return fit
 
-    def _fit(self, references: Sequence[Keyframe], shot: Shot, reach: Reach, hint: Tensor | None) -> Fit:
-        graph = self.graph
-        batch = Batch.of([(keyframe, shot) for keyframe in references], graph.camera)
+    def _fit(self, references: Sequence[Keyframe], shot: Shot, reach: Reach, stride: int, hint: Tensor | None) -> Fit:
+        graph, pairs = self.graph, [(keyframe, shot) for keyframe in references]
+        batch = Batch.of(pairs, graph.camera, stride)
         state, guess = batch.state, batch.reproject()[:, :2]
-        sources, offset = [k.features for k in references], None if hint is None else hint - guess
-        matches = self.matcher.match(sources, [shot.features] * len(sources), guess, reach, offset)
+        matches = self.match(pairs, guess, reach, stride, hint)
 
-        stable = torch.stack([k.stability for k in references])
-        weight, solid = torch.stack([k.weight for k in references]), references[0].segment in graph.solid
+        stable = stacked((k.stability for k in references), stride)
+        weight, solid = stacked((k.weight for k in references), stride), references[0].segment in graph.solid
         free = torch.zeros(len(batch.shots), 6, dtype=torch.bool)
         free[-1] = ROTATION | solid
         problem = ba.Problem(
@@ -80,7 +97,7 @@ class Tracker:
             weight=weight,
             alpha=self.adjuster.alpha(stable),
             free_disparity=solid,
-            disparity_prior=held_depth(references, [True] * len(references), state.disparity),
+            disparity_prior=held_depth(references, [True] * len(references), state),
         )
         predicted, sigma = guess, torch.inf
         for _ in range(ROUNDS):
@@ -106,14 +123,14 @@ class Tracker:
         sigma: float,
     ) -> Fit:
         """Measure a solved frame against its references. Whatever stands still counts here, however doubted."""
-        graph, (height, width) = self.graph, guess.shape[2:]
-        weight = residuals.trust(torch.stack([k.stability for k in references]))
+        graph, height, width, stride = self.graph, self.graph.camera.height, self.graph.camera.width, state.stride
+        weight = residuals.trust(stacked((k.stability for k in references), stride))
         # Without depth, parallax is no disagreement.
         tolerance = min(max(sigma, graph.sigma), 3 * graph.sigma) if references[0].segment in graph.solid else 1.0
         found = residuals.say(matches.confidence) * residuals.agreement(squared, tolerance) * weight
-        textured = torch.stack([residuals.say(0.5 * k.texture) for k in references]) * weight
+        textured = residuals.say(0.5 * stacked((k.texture for k in references), stride)) * weight
         visible = inside(predicted, height, width)
-        cells = pixel_grid(height, width, guess.device).movedim(-1, 0).expand_as(guess)
+        cells = thin(pixel_grid(height, width, guess.device).movedim(-1, 0), stride).expand_as(guess)
         distances = (predicted[:, :2] - torch.stack([cells, guess])).square().sum(2).sqrt().clamp(max=width)
         planes = torch.stack([found, textured * visible, textured, *(distances * weight * visible), weight * visible])
         support, expected, texture, flow, shift, mass = planes.mean((2, 3)).cpu() + 1e-9
@@ -127,4 +144,5 @@ class Tracker:
             matches=matches,
             predicted=predicted,
             disparity=state.disparity,
+            stride=stride,
         )

@@ -2,32 +2,34 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import groupby, pairwise
+from itertools import compress, groupby, pairwise, repeat
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from quorum import ba
+from quorum import ba, shelf
 from quorum.geometry.pose import inverse, to_twist
-from quorum.matching import Matcher, Reach
+from quorum.matching import Matches, Reach
 from quorum.slam import residuals
-from quorum.slam.adjustment import KERNEL_SIGMAS, ROTATION, Adjuster
-from quorum.slam.graph import Batch, Graph, Keyframe, Shot
+from quorum.slam.adjustment import KERNEL_SIGMAS, ROTATION
+from quorum.slam.graph import Batch, Graph, Keyframe, Shot, concatenate, stacked
 from quorum.slam.smoothing import smooth
 from quorum.slam.spool import Spool
-from quorum.slam.tracker import MIN_SUPPORT
+from quorum.slam.tracker import MIN_SUPPORT, Tracker
 
 FRAMES_AT_ONCE = 24
-REFERENCES = 2
-RETRY_REFERENCES = 5
 ROUNDS = 3
+SHAKY = 1.4  # times the usual deviation of a position
 WEAK = 0.35  # of the usual support
 MAX_GAP = 30  # frames
 MIN_STEP, DEFAULT_STEP = 0.25, 1 / 30  # of the usual time between frames, and in seconds if that is unknown
 CUT = 5.0  # a step this many times as fast as the one beside it is a cut in the video, not motion
-INDEPENDENT = 0.02  # the share of matches that count as independent: patches overlap, and share the map's errors
+NOTHING = 1e-3 * torch.eye(6, dtype=torch.float64)  # the information of a frame with no matches
+# The share of matches that count as independent: patches overlap, and share the errors of the map and, under a rolling
+# shutter, those of the velocity.
+INDEPENDENT, INDEPENDENT_ROLLING = 0.02, 0.004
 
 
 class Evidence(NamedTuple):
@@ -35,6 +37,23 @@ class Evidence(NamedTuple):
 
     support: float  # the share of cells that agree, in its best reference
     information: Tensor  # (6, 6)
+
+
+class Search(NamedTuple):
+    """How to match a frame anew."""
+
+    references: int
+    reach: Reach
+
+
+THOROUGH, RETRY = Search(2, Reach.MEDIUM), Search(5, Reach.FAR)
+
+
+class Sighting(NamedTuple):
+    """A frame's matches from some keyframes."""
+
+    references: Sequence[Keyframe]
+    matches: Matches
 
 
 @dataclass
@@ -62,11 +81,12 @@ class Anchor:
 class Trajectory:
     """The timestamps of all frames, and the anchors of those that were tracked."""
 
-    def __init__(self, graph: Graph, matcher: Matcher, adjuster: Adjuster, spool: Spool) -> None:
-        self.graph, self.matcher, self.adjuster, self.spool = graph, matcher, adjuster, spool
+    def __init__(self, graph: Graph, tracker: Tracker, spool: Spool) -> None:
+        self.graph, self.tracker, self.spool = graph, tracker, spool
         self.timestamps: list[float] = []
         self.clock: list[float] = []  # the same from 0, with steps that a glitch made too short lengthened
         self.anchors: dict[int, Anchor] = {}
+        self.sightings: dict[int, Sighting] = {}  # matches stay true when the map changes, so they are made once
 
     def append(self, timestamp: float) -> int:
         """Note the next frame's time, and return its index."""
@@ -79,40 +99,76 @@ class Trajectory:
         self.clock.append(time)
         return len(self.clock) - 1
 
-    def velocity(self, frame: int) -> Tensor:
-        """Return a tracked frame's twist per second, from the frames on either side that share its segment."""
-        anchors, keyframe = self.anchors, self.anchors[frame].keyframe
-        sides = [n for n in (frame - 1, frame + 1) if n in anchors and anchors[n].keyframe.segment == keyframe.segment]
-        if not sides:
-            return torch.zeros(6, dtype=torch.float64)
-        twists = to_twist(anchors[frame].pose @ inverse(torch.stack([anchors[n].pose for n in sides]))).numpy()
-        steps = np.array([self.clock[n] - self.clock[frame] for n in sides])
-        velocities = twists / steps[:, None]
-        speed = np.linalg.norm(velocities * ([keyframe.level] * 3 + [1] * 3), axis=1)
-        steady = speed <= CUT * speed.min()
-        return torch.from_numpy(np.average(velocities[steady], axis=0, weights=abs(steps[steady])))
+    def remember(self, frame: int, references: Sequence[Keyframe], matches: Matches) -> None:
+        """Keep a frame's matches on disk, for solving it again."""
+        self.sightings[frame] = Sighting(tuple(references), Matches(*map(self.graph.shelf.put, matches)))
 
-    def refine(self, frames: Iterable[int], references: int, reach: Reach = Reach.MEDIUM) -> dict[int, Evidence]:
-        """Solve anchored `frames` for pose alone against the keyframes around them.
+    def forget(self, keyframes: Collection[Keyframe]) -> None:
+        """Drop the poses and matches that rest on `keyframes`."""
+        for frame in [n for n, anchor in self.anchors.items() if anchor.keyframe in keyframes]:
+            del self.anchors[frame]
+        self.sightings = {n: s for n, s in self.sightings.items() if not any(k in keyframes for k in s.references)}
 
-        A keyframe's pose is only measured, not moved, unless the reach is far.
+    def poses(self, frames: Sequence[int]) -> Tensor:
+        """Return T_camera_world (n, 4, 4) of tracked frames, as their keyframes now have it."""
+        anchors = [self.anchors[n] for n in frames]
+        relative = torch.stack([anchor.relative for anchor in anchors])
+        relative[:, :3, 3] /= relative.new_tensor([[anchor.keyframe.level] for anchor in anchors])
+        return relative @ torch.stack([anchor.keyframe.pose for anchor in anchors])
+
+    def place(self, frames: Sequence[int], poses: Tensor) -> None:
+        """Give anchored frames new poses."""
+        keyframes = [self.anchors[n].keyframe for n in frames]
+        relative = poses @ inverse(torch.stack([k.pose for k in keyframes]))
+        relative[:, :3, 3] *= relative.new_tensor([[k.level] for k in keyframes])
+        self.anchors.update(zip(frames, map(Anchor, keyframes, relative), strict=True))
+
+    def velocities(self, frames: Sequence[int]) -> Tensor:
+        """Return tracked frames' twists per second (n, 6), from the frames on either side that share their segment."""
+        anchors, clock = self.anchors, self.clock
+
+        def beside(frame: int, other: int) -> int:
+            return (
+                other
+                if other in anchors and anchors[other].keyframe.segment == anchors[frame].keyframe.segment
+                else frame
+            )
+
+        trios = [(n, beside(n, n - 1), beside(n, n + 1)) for n in frames]
+        poses = self.poses([n for trio in trios for n in trio]).view(-1, 3, 4, 4)
+        twists = to_twist(poses[:, :1] @ inverse(poses[:, 1:])).numpy()
+        steps = np.array([[clock[side] - clock[n] for side in sides] for n, *sides in trios])
+        velocities = twists / np.where(steps, steps, np.inf)[..., None]
+        units = np.array([[[anchors[n].keyframe.level] * 3 + [1] * 3] for n in frames])
+        speed = np.where(steps, np.linalg.norm(velocities * units, axis=2), np.inf)
+        weight = abs(steps) * (speed <= CUT * speed.min(1, keepdims=True))
+        return torch.from_numpy((weight[..., None] * velocities).sum(1) / (weight.sum(1, keepdims=True) + 1e-12))
+
+    def refine(self, frames: Iterable[int], search: Search | None = None) -> dict[int, Evidence]:
+        """Solve anchored `frames` for pose alone, from the matches that tracked them unless a `search` is given.
+
+        A keyframe's pose is only measured, not moved, except by a retry.
         """
         todo = [n for n in frames if n in self.anchors and self._references(n, 1)]
+        stride = 1 if search else self.tracker.stride
         evidence: dict[int, Evidence] = {}
-        for start in range(0, len(todo), FRAMES_AT_ONCE):
-            evidence |= self._solve(todo[start : start + FRAMES_AT_ONCE], references, reach)
+        for group in shelf.batches(todo, FRAMES_AT_ONCE * stride):
+            known = {} if search else {n: self.sightings[n] for n in group if n in self.sightings}
+            known |= self._match([n for n in group if n not in known], search or THOROUGH, stride)
+            evidence |= self._solve({n: known[n] for n in group}, stride, search is RETRY)
         return evidence
 
     def finish(self) -> None:
-        """Solve every frame, give the poorly fixed and the lost ones a second try from their neighbours, and smooth."""
-        evidence = self.refine(sorted(self.anchors), REFERENCES)
+        """Solve every frame, look harder at the poorly fixed and the lost ones, and smooth."""
+        evidence = self.refine(sorted(self.anchors))
         if not evidence:
             return
+        evidence |= self.refine(self._shaky(evidence), THOROUGH)
         usual = float(np.median([item.support for item in evidence.values()]))
         weak = {frame: self.anchors[frame] for frame, item in evidence.items() if item.support < WEAK * usual}
         lost = self._bridge_gaps()
         self._smooth({frame: item for frame, item in evidence.items() if frame not in weak}, [*weak, *lost])
-        for frame, retry in self.refine(sorted([*weak, *lost]), RETRY_REFERENCES, Reach.FAR).items():
+        for frame, retry in self.refine(sorted([*weak, *lost]), RETRY).items():
             # Across a long weak stretch the neighbours' guess can be far worse than the frame's own.
             if frame in weak and retry.support < evidence[frame].support:
                 self.anchors[frame] = weak[frame]
@@ -122,6 +178,15 @@ class Trajectory:
             if frame not in evidence or evidence[frame].support < MIN_SUPPORT:
                 del self.anchors[frame]
         self._smooth(evidence, list(self.anchors))
+
+    def _shaky(self, evidence: Mapping[int, Evidence]) -> list[int]:
+        """Return the frames whose position is fixed much worse than most, and at least the worst two per keyframe."""
+        information = torch.stack([item.information for item in evidence.values()]) + NOTHING
+        levels = information.new_tensor([self.anchors[n].keyframe.level for n in evidence])
+        deviation = levels * torch.linalg.inv_ex(information).inverse.diagonal(0, 1, 2)[:, :3].sum(1).sqrt()
+        shaky = ~(deviation < SHAKY * deviation.nanmedian())
+        shaky[deviation.argsort(descending=True, stable=True)[: 2 * len(self.graph.keyframes)]] = True
+        return list(compress(evidence, shaky.tolist()))
 
     def _bridge_gaps(self) -> list[int]:
         """Anchor the frames of short gaps within a segment to the frame before the gap, and return them."""
@@ -144,40 +209,59 @@ class Trajectory:
             run = [frame for _, frame in group]
             if segment not in self.graph.solid:
                 continue
-            anchors, nothing = [self.anchors[n] for n in run], 1e-3 * torch.eye(6, dtype=torch.float64)
             poses = smooth(
-                torch.stack([anchor.pose for anchor in anchors]),
-                torch.stack([evidence[n].information + nothing if n in evidence else nothing for n in run]),
+                self.poses(run),
+                torch.stack([evidence[n].information + NOTHING if n in evidence else NOTHING for n in run]),
                 torch.tensor([self.clock[n] for n in run], dtype=torch.float64),
-                torch.tensor([1 / anchor.keyframe.level for anchor in anchors], dtype=torch.float64),
+                torch.tensor([1 / self.anchors[n].keyframe.level for n in run], dtype=torch.float64),
             )
-            self.anchors |= {
-                n: Anchor.of(a.keyframe, pose) for n, a, pose in zip(run, anchors, poses, strict=True) if n in wanted
-            }
+            if kept := [place for place, frame in enumerate(run) if frame in wanted]:
+                self.place([run[place] for place in kept], poses[kept])
 
     def _references(self, frame: int, count: int) -> list[Keyframe]:
-        """Return the keyframes nearest in time, and then the best-founded ones."""
+        """Return the keyframes nearest in time, or the one tracked against if none is near, then the best-founded."""
         keyframe = self.anchors[frame].keyframe
-        near = min((keyframe, *keyframe.edges), key=lambda k: abs(k.frame - frame))
-        around = sorted((k for k in (near, *near.edges) if k.frame != frame), key=lambda k: abs(k.frame - frame))
+
+        def distance(other: Keyframe) -> float:
+            return min(abs(other.frame - frame), MAX_GAP + (other is not keyframe))
+
+        near = min((keyframe, *keyframe.edges), key=distance)
+        around = sorted((k for k in (near, *near.edges) if k.frame != frame), key=distance)
         return [*around[:2], *sorted(around[2:], key=lambda k: -k.worth)][:count]
 
-    def _solve(self, frames: Sequence[int], references: int, reach: Reach) -> dict[int, Evidence]:
-        graph, anchors = self.graph, self.anchors
-        shots = [Shot(n, self.matcher.describe(self.spool[n]), anchors[n].pose, self.velocity(n)) for n in frames]
-        pairs = [(keyframe, shot) for shot in shots for keyframe in self._references(shot.frame, references)]
-        batch = Batch.of(pairs, graph.camera)
+    def _shots(self, frames: Sequence[int]) -> list[Shot]:
+        """Return tracked frames as they now stand, without features."""
+        nothing = torch.empty(0)
+        return list(map(Shot, frames, repeat(nothing), self.poses(frames), self.velocities(frames)))
+
+    def _match(self, frames: Sequence[int], search: Search, stride: int) -> dict[int, Sighting]:
+        if not frames:
+            return {}
+        describe = self.tracker.matcher.describe
+        shots = [replace(shot, features=describe(self.spool[shot.frame])) for shot in self._shots(frames)]
+        references = [self._references(frame, search.references) for frame in frames]
+        pairs = [(keyframe, shot) for shot, own in zip(shots, references, strict=True) for keyframe in own]
+        guess = Batch.of(pairs, self.graph.camera, stride).reproject()[:, :2]
+        parts = (
+            part.split(list(map(len, references))) for part in self.tracker.match(pairs, guess, search.reach, stride)
+        )
+        return dict(zip(frames, map(Sighting, references, map(Matches, *parts)), strict=True))
+
+    def _solve(self, sightings: Mapping[int, Sighting], stride: int, keyframes_too: bool) -> dict[int, Evidence]:
+        graph, anchors, frames = self.graph, self.anchors, list(sightings)
+        pairs = [(keyframe, shot) for shot in self._shots(frames) for keyframe in sightings[shot.frame].references]
+        batch = Batch.of(pairs, graph.camera, stride)
         state, predicted, fixed = batch.state, batch.reproject(), len(batch.keyframes)
-        sources, targets = ([pair[side].features for pair in pairs] for side in (0, 1))
-        matches = self.matcher.match(sources, targets, predicted[:, :2], reach)
+        matches = concatenate(Matches(*(part.to(predicted) for part in sightings[n].matches)) for n in frames)
 
         free = torch.zeros(len(batch.shots), 6, dtype=torch.bool)
         free[fixed:] = ROTATION | torch.tensor([[anchors[n].keyframe.segment in graph.solid] for n in frames])
+        moved = [place for place, n in enumerate(frames) if keyframes_too or anchors[n].keyframe.frame != n]
         source = batch.source.to(predicted.device)
-        stable = torch.stack([k.stability for k in batch.keyframes])
-        known = torch.stack([k.certainty * k.support.clamp(max=1) + 0.01 for k in batch.keyframes])
-        weight = (torch.stack([k.weight for k in batch.keyframes]) * known)[source]
-        alpha = self.adjuster.alpha(stable)[source]
+        stable = stacked((k.stability for k in batch.keyframes), stride)
+        known = stacked((k.certainty * k.support.clamp(max=1) + 0.01 for k in batch.keyframes), stride)
+        weight = (stacked((k.weight for k in batch.keyframes), stride) * known)[source]
+        alpha = self.tracker.adjuster.alpha(stable)[source]
         for _ in range(ROUNDS):
             # Frames are independent, so each edge gets its own scale, through the information.
             sigma = residuals.deviation(matches, matches.squared_error(predicted), weight).nan_to_num(1.0)
@@ -195,17 +279,18 @@ class Trajectory:
             )
             solution = ba.solve(problem, state, 4, tolerance=1e-3)
             state = solution.state
-            for frame, pose in zip(frames, state.poses[fixed:], strict=True):
-                if reach is Reach.FAR or anchors[frame].keyframe.frame != frame:
-                    anchors[frame] = Anchor.of(anchors[frame].keyframe, pose)
+            if moved:
+                self.place([frames[place] for place in moved], state.poses[fixed:][moved])
             if graph.camera.readout:
-                velocities = [k.velocity for k in batch.keyframes] + [self.velocity(frame) for frame in frames]
-                state = replace(state, velocities=torch.stack(velocities))
+                state = replace(
+                    state, velocities=torch.cat([stacked(k.velocity for k in batch.keyframes), self.velocities(frames)])
+                )
             predicted = batch.reproject(state)
 
         agreement = residuals.agreement(matches.squared_error(predicted), 2 * graph.sigma)
         agreeing = agreement * residuals.say(matches.confidence) * (residuals.trust(stable) * known)[source]
         support = torch.zeros(len(frames)).scatter_reduce_(0, batch.target - fixed, agreeing.mean((1, 2)).cpu(), "amax")
         blocks = solution.linearisation.blocks[:, 6:12, 6:12].cpu()
-        curvature = blocks.new_zeros(len(frames), 6, 6).index_add_(0, batch.target - fixed, blocks) * INDEPENDENT
+        curvature = blocks.new_zeros(len(frames), 6, 6).index_add_(0, batch.target - fixed, blocks)
+        curvature *= (INDEPENDENT_ROLLING if graph.camera.readout else INDEPENDENT) * stride**2
         return dict(zip(frames, map(Evidence, support.tolist(), curvature), strict=True))
