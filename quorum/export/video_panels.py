@@ -73,7 +73,7 @@ class Panels:
             cells, warped = self._render(transform(T_camera_world, points), still | (resting & bool(recent)), 0)
             paused = (warped > IN_FRONT * disparity) & resting.numpy()[cells]
             disparity = np.where(warped > 0, warped, disparity)
-        disparity = cv2.medianBlur(disparity, 5)
+        disparity = np.asarray(cv2.medianBlur(disparity, 5), np.float32)
         if len(known := disparity[disparity > 0][::16]):
             limits = np.percentile(known, [2, 98])
             self._range = limits if self._range is None else self._range + ADAPTATION * (limits - self._range)
@@ -94,8 +94,8 @@ class Panels:
         camera, points = self._camera, torch.from_numpy(points.numpy().take(ahead, axis=0))
         pixels, shown = camera.sees(points)
         depth = points[:, 2].numpy()
-        pixels = pixels.where(shown[:, None], -1).numpy()
-        index = splat(pixels, depth, OVERLAP * camera.fx * side / depth, (camera.width, camera.height))
+        places = pixels.where(shown[:, None], -1).numpy()
+        index = splat(places, depth, OVERLAP * camera.fx * side / depth, (camera.width, camera.height))
         return np.append(ahead, -1)[index], np.append(1 / depth, np.float32(0))[index]
 
     def _surface_of(self, index: int) -> tuple[Tensor, Tensor, Tensor]:

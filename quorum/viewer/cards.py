@@ -74,7 +74,7 @@ class Inspector:
 
     def show(self, run: Run, thing: MapObject | None) -> None:
         """Show an object, or none."""
-        self._chosen = thing and (run.map, thing)
+        self._chosen = (run.map, thing) if thing else None
         self._card.content = _card(run, thing) if thing else note(NONE_CHOSEN if run.map.objects else "No objects.")
         self._button.visible = thing is not None
         origin = thing.history[-1].origin if thing and thing.history else None

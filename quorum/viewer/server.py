@@ -32,8 +32,9 @@ class LocalServer(viser.ViserServer):
 
         def guarded(handler: Any, _host: str, _port: int, *, process_request: Any, **options: Any) -> serve:
             def answer(connection: ServerConnection, request: Request) -> Response | None:
-                response = _refusal(connection, request)
-                if response is None and (response := process_request(connection, request)) is not None:
+                if refusal := _refusal(connection, request):
+                    return refusal
+                if response := process_request(connection, request):
                     response.headers["Content-Security-Policy"] = POLICY.format(host=request.headers["Host"])
                 return response
 

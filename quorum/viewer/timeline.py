@@ -43,7 +43,8 @@ class Timeline:
             following = self._shown is None or self._slider.value >= len(self._shown[0].poses) - 1
             self._shown, self._panel.visible = ((run, film, Movers(run.map)), True) if last >= 0 else (None, False)
             self._slider.max = max(last, 1)
-            self._slider.value = max(0, last if live and following else min(self._slider.value, last))
+            place = last if live and following else min(self._slider.value, last)
+            self._slider.value = max(0, place)  # type: ignore[misc]
             self._seek(move_camera=not live)
         if not live:
             self._reader.post("read", partial(self._read, film, source))
@@ -88,5 +89,5 @@ class Timeline:
                 while place + 1 < len(times) and (step := times[place + 1] - times[place]) <= ahead:
                     place, ahead = place + 1, ahead - step
                 if place != self._slider.value:
-                    self._slider.value = place
+                    self._slider.value = place  # type: ignore[misc]
                     self._seek()

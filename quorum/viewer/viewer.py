@@ -116,7 +116,8 @@ class Viewer:
         with self._lock:
             self._shown = shown
             if not self._cut_by_user:
-                self._height.value = SLAB_PERCENT * int(slab_of(np.array(room.roof), room).clip(1, SLABS))
+                slabs = int(slab_of(np.array(room.roof), room).clip(1, SLABS))
+                self._height.value = SLAB_PERCENT * slabs  # type: ignore[misc]
             self._stage.draw_run(run, room)
             self._redraw(shown)
             self._inspector.show(run, None)
@@ -158,10 +159,10 @@ class Viewer:
                 return
             self._shown.colouring.heat, before = heat, self._mode.value
             if heat is None and before == QUERY:
-                self._mode.value = RGB
+                self._mode.value = RGB  # type: ignore[misc]
             self._mode.options = self._shown.colouring.modes
             if heat is not None and new:
-                self._mode.value = QUERY
+                self._mode.value = QUERY  # type: ignore[misc]
             if QUERY in (before, self._mode.value):
                 self._recolour()
 
