@@ -25,27 +25,27 @@ RENDERER = """() => {
     const gl = document.createElement("canvas").getContext("webgl2");
     return gl.getParameter(gl.getExtension("WEBGL_debug_renderer_info").UNMASKED_RENDERER_WEBGL);
 }"""
-SKIP_POINTS = """const prototype = WebGL2RenderingContext.prototype, draw = prototype.drawArrays;
+WATCH_POINTS = """const prototype = WebGL2RenderingContext.prototype, draw = prototype.drawArrays;
 prototype.drawArrays = function (mode, ...rest) {
-    if (mode !== this.POINTS || window.raster) draw.call(this, mode, ...rest);
+    if (mode === this.POINTS && window.skipPoints) return;
+    if (mode === this.POINTS) window.began ??= performance.now();
+    draw.call(this, mode, ...rest);
 };"""
 FRAME = """async () => {
-    window.raster = true;
-    const next = () => new Promise(requestAnimationFrame), canvas = document.querySelector("canvas"), times = [];
-    for (let frame = 0; frame < 3; frame++) {
-        canvas.dispatchEvent(new WheelEvent("wheel", {deltaY: 5, bubbles: true}));
-        await next();
-        canvas.getContext("webgl2").readPixels(0, 0, 1, 1, 0x1908, 0x1401, new Uint8Array(4));  // waits for the drawing
-        times.push(performance.now());
-    }
-    return (times[2] - times[0]) / 2000;
+    const gl = document.querySelector("canvas").getContext("webgl2");
+    const finish = () => gl.readPixels(0, 0, 1, 1, gl.RGBA, gl.UNSIGNED_BYTE, new Uint8Array(4));
+    finish();
+    window.skipPoints = window.began = null;
+    while (!window.began) await new Promise(done => setTimeout(done));  // an idle page still draws once a second
+    finish();
+    return (performance.now() - window.began) / 1000;
 }"""
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run", type=Path)
-    parser.add_argument("--points", type=int, default=1_250_000, help="pixels to try; strays are dropped")
+    parser.add_argument("--points", type=int, default=1_000_000, help="pixels to try; strays are dropped")
     parser.add_argument("--query", default="chair", help="something that the map has")
     options = parser.parse_args()
     run, rows = quorum.load(options.run), []
@@ -66,8 +66,8 @@ def main() -> None:
         browser = driver.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
         page = browser.new_page(viewport=WINDOW)
         page.set_default_timeout(PATIENCE_MS)
-        if software := "SwiftShader" in (renderer := page.evaluate(RENDERER)):
-            page.add_init_script(SKIP_POINTS)
+        software = "SwiftShader" in (renderer := page.evaluate(RENDERER))
+        page.add_init_script(f"window.skipPoints = {int(software)}; {WATCH_POINTS}")
         with timed("Load the page", page):
             page.goto(viewer.url)
             points = page.locator(".q-head span", has_text="points").locator("b").inner_text()

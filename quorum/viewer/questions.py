@@ -75,7 +75,7 @@ class Questions:
             return
         self._results.say(HINT, "The text model is loading…")
         try:
-            world.query("something to warm up with")
+            world.relevance("something to warm up with")
             self._results.say(HINT)
         except (QuorumError, OSError) as error:
             self._results.say(error)
