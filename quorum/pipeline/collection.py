@@ -64,7 +64,7 @@ def glance(slam: Slam, size: tuple[int, int], field: Field | None) -> Callable[[
 
     def gather() -> Solved:
         held = {n: replace(anchor, keyframe=keyframes[anchor.keyframe]) for n, anchor in anchors.items()}
-        found = inverse(torch.stack([anchor.pose for anchor in held.values()])) if held else []
+        found = inverse(torch.stack([anchor.pose for anchor in held.values()])) if held else torch.empty(0)
         poses, segments = dict(zip(held, found, strict=True)), {n: held[n].keyframe.segment for n in held}
         views = [_view(slam, k, k.segment, inverse(k.pose)) for k in thinned(list(keyframes.values()))]
         footage = Footage(in_pixels(camera), timestamps, poses, segments, slam.spool, {})

@@ -1,7 +1,7 @@
 """Feeding a source's frames to a session, with a record from which that can be taken up again."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 
@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from quorum.pipeline.inputs import Inputs
-from quorum.pipeline.session import Session, working_size
+from quorum.pipeline.preparation import working_size
+from quorum.pipeline.session import Session
 from quorum.sources import Source
 
 POLL = 0.1  # seconds
@@ -30,7 +31,7 @@ class Intake:
 
     def feed(
         self, session: Session, source: Source, inputs: Inputs, stop: threading.Event
-    ) -> Iterator[NDArray[np.float64] | None]:
+    ) -> Generator[NDArray[np.float64] | None, None, None]:
         """Track the frames that are left, and yield after each its pose, until they end or `stop` is set."""
         size, earlier = working_size(session.config, (source.width, source.height)), self.warnings
         last = (self.numbers[-1], self.timestamp) if self.numbers else None

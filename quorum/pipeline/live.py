@@ -1,13 +1,16 @@
 """What a session can tell while frames still arrive. All of it is in tracking's own frame and units."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from copy import copy
+from dataclasses import dataclass
+from threading import Lock
 from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
+from quorum.field.store import Field
 from quorum.geometry.pose import inverse
 from quorum.slam import Slam
 
@@ -25,8 +28,8 @@ class Update:
     segment: int | None  # poses are comparable within one
     # The earlier keyframes that have moved, by frame, each with its new pose, or None if it has been taken back. The
     # frames that were tracked against one go with it; `Session.path` has their poses.
-    corrections: Mapping[int, NDArray[np.float64] | None] = field(default_factory=dict)
-    loop: bool = False  # whether the corrections come from closing a loop or joining segments
+    corrections: Mapping[int, NDArray[np.float64] | None]
+    loop: bool  # whether the corrections come from closing a loop or joining segments
 
 
 class _Reported(NamedTuple):
@@ -68,3 +71,24 @@ class Watch:
             elif old[1:] != new[1:] or not (old.pose is new.pose or old.pose.equal(new.pose)):
                 moved[frame] = inverse(new.pose).numpy()
         return moved
+
+
+class FairLock:
+    """A lock that goes to a thread that is waiting. A busy tracker would always get a plain one back first."""
+
+    def __init__(self) -> None:
+        self._queue, self._lock = Lock(), Lock()
+
+    def __enter__(self) -> None:
+        with self._queue:
+            self._lock.acquire()
+
+    def __exit__(self, *_: object) -> None:
+        self._lock.release()
+
+
+def frozen(field: Field) -> Field:
+    """Return a field that shares this one's tensors, and to which later keyframes make no difference."""
+    twin = copy(field)
+    vars(twin).update({name: copy(part) for name, part in vars(field).items() if isinstance(part, list | dict | set)})
+    return twin

@@ -16,7 +16,7 @@ from quorum.geometry.view import Footage
 from quorum.pipeline.assembly import Solved
 from quorum.pipeline.collection import collect, depth_warnings, glance, in_pixels, path_warnings, thinned
 from quorum.pipeline.given import CONVENTION, GIVEN_SCALE, adopt
-from quorum.pipeline.live import Update, Watch
+from quorum.pipeline.live import State, Update, Watch
 from quorum.slam import Slam
 from quorum.slam.posed import Posed
 from quorum.slam.spool import DepthSpool, Spool
@@ -45,12 +45,9 @@ class Route(ABC):
 
     def update(self, watch: Watch, pose: NDArray[np.float64] | None) -> Update:
         """Describe the newest frame, whose pose is known."""
-        frame, timestamp = len(self.timestamps) - 1, self.timestamps[-1]
-        return (
-            Update(frame, timestamp, None, "lost", None)
-            if pose is None
-            else Update(frame, timestamp, pose, "tracking", 0)
-        )
+        state: State = "lost" if pose is None else "tracking"
+        segment = None if pose is None else 0
+        return Update(len(self.timestamps) - 1, self.timestamps[-1], pose, state, segment, {}, loop=False)
 
     def pose(self, frame: int) -> Tensor | None:
         """Return a frame's T_world_camera as it now stands."""

@@ -100,7 +100,7 @@ def run(
         job.track(progress or (lambda _: None), stop or Event())
         if job.partial and in_place:  # half a visit could not be taken out of the map again
             raise QuorumError(f"stopped, and the map in {output} is as it was; continue with --resume")
-        return job.finish(origin, remembered)
+        return job.finish(origin, remembered, in_place=in_place)
 
 
 class _Job:
@@ -116,11 +116,11 @@ class _Job:
         began: float,
     ) -> None:
         self.source, self.work, self.began, self.intake = source, work, began, Intake()
-        size = source and (source.width, source.height)
-        camera = size and known_camera(settings.camera, size)
+        size = (source.width, source.height) if source else None
+        camera = known_camera(settings.camera, size) if size else None
         self.inputs = Inputs(None, None) if source is None else Inputs.open(settings.inputs, source)
         posed = all(given is not None for given in (camera, self.inputs.depth, self.inputs.poses))
-        hint = source and source.focal_hint
+        hint = source.focal_hint if source else None
         self.session = Session(
             settings, device=device, camera=camera, focal_hint=hint, stack=stack, posed=posed, size=size
         )
@@ -155,7 +155,7 @@ class _Job:
             self.intake.seconds = time.perf_counter() - self.began
             self.work.keep((self.intake, self.session.state), self.session.outside, wait=wait)
 
-    def finish(self, origin: Origin, earlier: Run | None) -> Run:
+    def finish(self, origin: Origin, earlier: Run | None, *, in_place: bool) -> Run:
         result, intake, work = self.session.finish(), self.intake, self.work
         report, result.origin, result.taken = result.report, origin, intake.numbers
         report.dropped, report.partial, report.resumed = intake.dropped, self.partial, self.resumed
@@ -165,15 +165,15 @@ class _Job:
         if work is not None:
             report.stages["checkpoints"] = work.seconds
         if earlier is not None:
-            result = self._revisit(result, earlier)
+            result = self._revisit(result, earlier, in_place=in_place)
         return self._save(result)
 
-    def _revisit(self, result: Run, earlier: Run) -> Run:
+    def _revisit(self, result: Run, earlier: Run, *, in_place: bool) -> Run:
         try:
             result = result.revisiting(earlier, self.session.stack.encoder)
         except QuorumError as error:
             # The work is worth keeping, but never in place of a run that holds the memory of earlier visits.
-            if self.work is None or self.work.occupied:
+            if self.work is None or self.work.occupied or in_place:
                 raise
             result.report.warnings.append(str(error))
             self._save(result)

@@ -3,14 +3,10 @@
 import math
 import statistics
 import time
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from copy import copy
+from collections.abc import Iterable
 from dataclasses import replace
-from threading import Lock
 from typing import Any
 
-import cv2
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -23,14 +19,13 @@ from quorum.errors import QuorumError
 from quorum.field.movability import PROMPTS
 from quorum.field.store import Field
 from quorum.geometry import Camera
-from quorum.geometry.pose import is_rigid
 from quorum.mapping import Map, build_map
 from quorum.mapping.overrides import apply_overrides, read_overrides
-from quorum.matching import CELL
 from quorum.models import text_encoder
 from quorum.pipeline.assembly import Solved, assemble, sketch
 from quorum.pipeline.layout import laid_out
-from quorum.pipeline.live import Update, Watch
+from quorum.pipeline.live import FairLock, Update, Watch, frozen
+from quorum.pipeline.preparation import check_frame, shrunk, trackable, working_size
 from quorum.pipeline.result import Report, Run
 from quorum.pipeline.routes import Route, Tracked, Untracked
 from quorum.pipeline.stack import Stack, load_stack
@@ -39,10 +34,8 @@ from quorum.slam.posed import Posed
 from quorum.sources import Frame, known_camera
 
 FOCAL_PRIOR = 0.85  # of the longer side: 61°, between a phone's video and a webcam
-MIN_SIDE = 64
 LENS_TIMES = (0.0, 1.0, 2.0)  # seconds into the video at which a calibration network looks
 LENS_VIEWS = 8  # keyframes in which it looks for gravity
-MAX_DEPTH = 10_000.0  # metres
 
 
 def choose_device(name: str | None) -> torch.device:
@@ -54,13 +47,6 @@ def choose_device(name: str | None) -> torch.device:
     if name != "cpu" and not torch.cuda.is_available():
         raise QuorumError("torch finds no CUDA device; use --device cpu")
     return torch.device(name)
-
-
-def working_size(config: Config, size: tuple[int, int]) -> tuple[int, int]:
-    """Return the width and height at which frames of this size are tracked."""
-    width, height = size
-    scale = min(1.0, math.sqrt(config.tracking.pixels / max(width * height, 1)))
-    return CELL * round(scale * width / CELL), CELL * round(scale * height / CELL)
 
 
 class Session:
@@ -84,7 +70,7 @@ class Session:
     ) -> None:
         self._started = time.perf_counter()
         self.config, self.device = config or Config(), choose_device(device)
-        self._size, self._announced = self._checked(size) if size else (0, 0), size is not None
+        self._size, self._announced = trackable(self.config, size) if size else (0, 0), size is not None
         native.library(self.device.type)
         self._camera, self._focal, self._posed = camera, focal_hint, posed
         movability = self.config.motion.movability
@@ -96,7 +82,7 @@ class Session:
         self._loading = time.perf_counter() - self._started
         self.route: Route | None = None
         self._result: Run | None = None
-        self._watch, self._queue, self._lock = Watch(), Lock(), Lock()
+        self._watch, self._turn = Watch(), FairLock()
         self._previewed = False
         self._given: set[str] = set()
 
@@ -149,31 +135,18 @@ class Session:
         `depth` is a sensor's z in metres over the same view, 0 or NaN where it has none. `pose` is a known
         T_world_camera in metres.
         """
-        if image.dtype != np.uint8 or image.ndim != 3 or image.shape[2] != 3:
-            raise QuorumError(f"a frame must be uint8 RGB of shape (height, width, 3), not {image.dtype} {image.shape}")
-        if not math.isfinite(timestamp):
-            raise QuorumError(f"a timestamp must be a finite number of seconds, not {timestamp}")
-        if depth is not None and (depth.ndim != 2 or depth.dtype.kind != "f"):
-            raise QuorumError(
-                f"depth must be floats in metres of shape (height, width), not {depth.dtype} {depth.shape}"
-            )
-        if pose is not None and not is_rigid(np.asarray(pose)):
-            raise QuorumError("a given pose must be a rigid 4x4 matrix")
+        check_frame(image, timestamp, depth, pose)
         if self._result is not None:
             raise QuorumError("this session is finished; start a new one for more frames")
         height, width = image.shape[:2]
         if self.route is None and not self._announced:
-            self._size = self._checked((width, height))
+            self._size = trackable(self.config, (width, height))
         size = working_size(self.config, self._size)
         if (width, height) not in (self._size, size if self._announced else None):
             raise QuorumError(f"the frames change size from {self._size[0]}x{self._size[1]} to {width}x{height}")
-        working = np.asarray(cv2.resize(image, size, interpolation=cv2.INTER_AREA), np.uint8)
-        metres = None
-        if depth is not None:  # averaging would invent surfaces between near and far
-            small = cv2.resize(depth.astype(np.float32), size, interpolation=cv2.INTER_NEAREST_EXACT)
-            metres = torch.from_numpy(np.where((small > 0) & (small < MAX_DEPTH), small, np.float32(0)))
+        working, metres = shrunk(image, depth, size)
         given = None if pose is None else torch.tensor(pose, dtype=torch.float64)
-        with self._turn():
+        with self._turn:
             found = (self.route or self._start(image)).add(working, float(timestamp), metres, given)
             self._given.update(name for name, value in (("depth", depth), ("poses", pose)) if value is not None)
         return None if found is None else found.numpy().copy()
@@ -191,7 +164,7 @@ class Session:
 
     def path(self, start: int = 0) -> dict[int, NDArray[np.float64]]:
         """Return the live T_world_camera of the tracked frames from `start` on, with all corrections so far."""
-        with self._turn():
+        with self._turn:
             route = self.route
             poses = {n: route.pose(n) for n in range(start, len(route.timestamps))} if route else {}
         return {frame: pose.numpy().copy() for frame, pose in poses.items() if pose is not None}
@@ -202,38 +175,21 @@ class Session:
 
         It changes nothing, and holds tracking up only while it copies some lists. After `finish` it gives that result.
         """
-        with self._turn():
+        with self._turn:
             if self._result is not None:
                 return self._result
             route, field = self._begun(), self._semantics.field if self._semantics else None
-            gather, given = route.glance(self._size, field and _frozen(field)), dict(route.given)
+            gather, given = route.glance(self._size, field and frozen(field)), dict(route.given)
             report = self._report(route, [])
         solved = gather()
         empty = replace(build_map([], solved.camera, None), encoder=field.language_model if field else None)
         world = sketch(solved) if solved.views else empty
         return self._run(solved, {**solved.footage.poses, **given}, world, replace(report, partial=True))
 
-    @contextmanager
-    def _turn(self) -> Iterator[None]:
-        """Have the state to oneself. Without the queue, a busy tracker would always get the lock back first."""
-        with self._queue:
-            self._lock.acquire()
-        try:
-            yield
-        finally:
-            self._lock.release()
-
     def _begun(self) -> Route:
         if self.route is None:
             raise QuorumError("there are no frames")
         return self.route
-
-    def _checked(self, size: tuple[int, int]) -> tuple[int, int]:
-        if min(*size, *working_size(self.config, size)) < MIN_SIDE:
-            raise QuorumError(
-                f"{size[0]}x{size[1]} frames are too small or narrow: each side needs {MIN_SIDE} working pixels"
-            )
-        return size
 
     def _start(self, image: NDArray[np.uint8]) -> Route:
         width, height = self._size
@@ -257,7 +213,7 @@ class Session:
     def finish(self) -> Run:
         """Solve everything once more, and return the final poses with the map."""
         # NumPy's and torch's idle threads spin, and when the two take turns that quadruples the time.
-        with self._turn(), torch.no_grad(), threadpool_limits(1, "blas"):
+        with self._turn, torch.no_grad(), threadpool_limits(1, "blas"):
             self._result = self._result or self._collect(self._begun())
         return self._result
 
@@ -306,10 +262,3 @@ class Session:
             return {}
         views = solved.views[:: math.ceil(len(solved.views) / LENS_VIEWS)]
         return {view.frame: lens(solved.footage.images[view.frame])[1] for view in views}
-
-
-def _frozen(field: Field) -> Field:
-    """Return a field that shares this one's tensors, and to which later keyframes make no difference."""
-    frozen = copy(field)
-    vars(frozen).update({name: copy(part) for name, part in vars(field).items() if isinstance(part, list | dict | set)})
-    return frozen
