@@ -170,7 +170,6 @@ def dtype_named(name: str) -> torch.dtype:
     return dtype
 
 
-@cache
 def _name(kind: type) -> str:
     name = f"{kind.__module__}.{kind.__qualname__}"
     if not name.startswith(ALLOWED) or "." in kind.__qualname__:
