@@ -30,8 +30,9 @@ def make(
     """Return a problem with noisy matches, and a start with the true poses and flat depth."""
     rng, generator = np.random.default_rng(0), torch.Generator(device).manual_seed(0)
     pairs = [(i, j) for i in range(count) for j in range(i + 1, min(i + radius + 1, count))]
-    for i in rng.integers(count, size=loops):
-        pairs.append((i, (i + (rng.integers(1, count) if anywhere else count // 2 + rng.integers(-4, 5))) % count))
+    starts = rng.integers(count, size=loops)
+    jumps = rng.integers(1, count, loops) if anywhere else count // 2 + rng.integers(-4, 5, loops)
+    pairs += zip(starts.tolist(), ((starts + jumps) % count).tolist(), strict=True)
     source, target = torch.tensor(pairs + [(j, i) for i, j in pairs]).T.contiguous()
     poses = from_twist(torch.from_numpy(rng.normal(0, 0.03, (count, 6)))).to(device)
     disparity = torch.from_numpy(rng.uniform(0.5, 1.5, (count, *grid))).float().to(device)

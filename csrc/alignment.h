@@ -114,7 +114,7 @@ struct Best {
   }
 };
 
-// The inverse covariance of a match as a share of the best possible, which has deviation `floor` of this level's pixels.
+// The inverse covariance of a match as a share of the best possible, whose deviation is `floor` of this level's pixels.
 DEVICE void information(const Patches& p, Real correlation, float floor, Real* out) {
   const Real c2 = clamp(correlation * correlation, 0, 1), noise = (1 - c2) / c2 + GREY_NOISE / p.variance;
   const Real middle = 0.5f * (p.xx + p.yy), half = 0.5f * (p.xx - p.yy);
@@ -141,7 +141,8 @@ DEVICE Point inherit(const Level& l, int64_t edge, Real x, float y, const Point&
     const float* planes = p.planes + edge * MATCH_PLANES * count + line * p.columns;
     const Point before = {pick(planes, p.columns, left), pick(planes + count, p.columns, left)};
     const Point after = {pick(planes, p.columns, right), pick(planes + count, p.columns, right)};
-    offsets[2 * r] = choose(across < column, after, before), offsets[2 * r + 1] = choose(across < column, before, after);
+    offsets[2 * r] = choose(across < column, after, before);
+    offsets[2 * r + 1] = choose(across < column, before, after);
     if (r) continue;
     UNROLL for (int k = 2; k < MATCH_PLANES; ++k) nearest[k] = pick(planes + k * count, p.columns, truncate(column));
   }
@@ -184,8 +185,8 @@ DEVICE void align_nodes(const Level& l, int64_t edge, Mask wanted, Real x, float
   Point middle = origin;
   ROLLED for (int k = 0; k < 6 + (search > 0) * side * side; ++k) {
     if (k == 6) middle = best.at;
-    const Point offset = k < 6 ? starts[k] * pixels
-                               : Point{splat((k - 6) % side - search), splat((k - 6) / side - search)} * 1.5f;
+    const Point offset =
+        k < 6 ? starts[k] * pixels : Point{splat((k - 6) % side - search), splat((k - 6) / side - search)} * 1.5f;
     best.consider(usable & (offset.squared() >= 1), patches, target, middle + offset, k < 6 ? 0.01f : 0.02f);
   }
   best.descend(patches, target);
@@ -200,7 +201,8 @@ DEVICE void align_nodes(const Level& l, int64_t edge, Mask wanted, Real x, float
   const float inherited = a.inherited;
   const Mask blank = (usable == 0) | (patches.variance < 20 * GREY_NOISE) | correlated;
   const Mask heir = wanted & blank & (result[2] + result[4] < inherited * (nearest[2] + nearest[4]));
-  const Real bequest[MATCH_PLANES] = {starts[0].x, starts[0].y, inherited * nearest[2], inherited * nearest[3], inherited * nearest[4], nearest[5]};
+  const Real bequest[MATCH_PLANES] = {
+      starts[0].x, starts[0].y, inherited * nearest[2], inherited * nearest[3], inherited * nearest[4], nearest[5]};
   UNROLL for (int k = 0; k < MATCH_PLANES; ++k) result[k] = heir ? bequest[k] : result[k];
 }
 

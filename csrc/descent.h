@@ -11,7 +11,7 @@ struct Eliminate {
   const int64_t* left;      // (pairs) slot
   const int64_t* right;     // (pairs) slot of the same keyframe
   const int64_t* keyframe;  // (pairs)
-  double* out;              // (pairs, 6, 7): left · variance · [right, slope]ᵀ, but zero for slope if the slots differ
+  double* out;              // (pairs, 6, 7): left · variance · [right, slope]ᵀ; slope counts if left is right
   int64_t pairs, cells;
 };
 
@@ -49,31 +49,31 @@ DEVICE void eliminate(const Eliminate& a, int64_t item) {
 // A node is a frame or, last, the camera. A slot is the coupling of one node with one keyframe's disparities.
 struct Descent {
   Linearise linear;
-  const float* prior_mean;     // (priors, cells): of every keyframe, or of none
-  const float* prior_weight;   // (priors, cells)
-  const float* brake;          // (brakes, cells): adds to the curvature alone, in units of the information
-  const double* camera_mean;   // (cameras, 7): one row or none
-  const double* camera_weight; // (cameras, 6)
-  const int64_t* free;         // (frames + 1, 6) 1 for an unknown
-  const int64_t* slots;        // (moving) those of nodes with an unknown, grouped by keyframe
-  const int64_t* nodes;        // (moving)
-  const int64_t* slot_starts;  // (keyframes + 1) into `slots`
-  const int64_t* left;         // (pairs) as for `Eliminate`
-  const int64_t* right;        // (pairs)
-  const int64_t* owner;        // (pairs)
-  const int64_t* rows;         // (count) the nodes of each block of the reduced system, with row ≥ column
-  const int64_t* columns;      // (count)
-  const int64_t* terms;        // grouped by block: 9·edge + 3·row + column, or 9·edges + 2·pair + transposed
-  const int64_t* term_starts;  // (count + 1) into `terms`
-  float* variance;             // (keyframes, cells) workspace
-  float* slope;                // (keyframes, cells) workspace
-  double* products;            // (pairs, 6, 7) workspace
-  double* costs;               // (keyframes) whose sum is the energy
-  double* system;              // (count, 6, 7): each block, with the gradient beside those on the diagonal
-  const double* step;          // (frames + 1, 6)
-  double* next_poses;          // (frames, 4, 4)
-  double* next_intrinsics;     // (7)
-  float* next_disparity;       // (keyframes, cells), written if they are free
+  const float* prior_mean;      // (priors, cells): of every keyframe, or of none
+  const float* prior_weight;    // (priors, cells)
+  const float* brake;           // (brakes, cells): adds to the curvature alone, in units of the information
+  const double* camera_mean;    // (cameras, 7): one row or none
+  const double* camera_weight;  // (cameras, 6)
+  const int64_t* free;          // (frames + 1, 6) 1 for an unknown
+  const int64_t* slots;         // (moving) those of nodes with an unknown, grouped by keyframe
+  const int64_t* nodes;         // (moving)
+  const int64_t* slot_starts;   // (keyframes + 1) into `slots`
+  const int64_t* left;          // (pairs) as for `Eliminate`
+  const int64_t* right;         // (pairs)
+  const int64_t* owner;         // (pairs)
+  const int64_t* rows;          // (count) the nodes of each block of the reduced system, with row ≥ column
+  const int64_t* columns;       // (count)
+  const int64_t* terms;         // grouped by block: 9·edge + 3·row + column, or 9·edges + 2·pair + transposed
+  const int64_t* term_starts;   // (count + 1) into `terms`
+  float* variance;              // (keyframes, cells) workspace
+  float* slope;                 // (keyframes, cells) workspace
+  double* products;             // (pairs, 6, 7) workspace
+  double* costs;                // (keyframes) whose sum is the energy
+  double* system;               // (count, 6, 7): each block, with the gradient beside those on the diagonal
+  const double* step;           // (frames + 1, 6)
+  double* next_poses;           // (frames, 4, 4)
+  double* next_intrinsics;      // (7)
+  float* next_disparity;        // (keyframes, cells), written if they are free
   int64_t frames, priors, brakes, cameras, pairs, count;
   double damping, ridge, min_disparity;
 };
@@ -154,11 +154,12 @@ DEVICE void assemble(const Descent& a, int64_t block) {
   }
 }
 
-// Substitutes the step of the nodes back into a run of disparities.
+// Substitutes the step of the nodes back into a run of disparities. This uses up their slope.
 DEVICE void move_disparities(const Descent& a, int64_t item) {
   const Linearise& l = a.linear;
   const int64_t cells = l.scene.height * l.scene.width, keyframe = item / l.chunks;
-  const int64_t begin = item % l.chunks * l.chunk_cells, end = begin + l.chunk_cells < cells ? begin + l.chunk_cells : cells;
+  const int64_t begin = item % l.chunks * l.chunk_cells;
+  const int64_t end = begin + l.chunk_cells < cells ? begin + l.chunk_cells : cells;
   float* slope = a.slope + keyframe * cells;
   for (int64_t position = a.slot_starts[keyframe]; position < a.slot_starts[keyframe + 1]; ++position) {
     const float* coupling = l.coupling + a.slots[position] * 6 * cells;
@@ -167,7 +168,7 @@ DEVICE void move_disparities(const Descent& a, int64_t item) {
     for (int64_t first = begin; first < end; first += LANES) {
       Real pull = splat(0);
       UNROLL for (int k = 0; k < 6; ++k) pull += step[k] * load(coupling + k * cells + first, cells - first);
-      accumulate(slope + first, pull, cells - first);
+      store(slope + first, load(slope + first, cells - first) + pull, cells - first);
     }
   }
   const Real lowest = splat(a.min_disparity);

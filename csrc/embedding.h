@@ -61,7 +61,8 @@ DEVICE void corners(const Corners& a, int64_t item) {
   const int pairs[6] = {1, 2, 3, 4, NEIGHBOURS + 2, columns * NEIGHBOURS + 1};
   Unpacked norm;
   FOR_PACK(n, pack_index() < width - first) {
-    const int64_t own = int(y0) * columns + int(left.of[n]), other = int(planes[1].of[n]) * columns + int(planes[0].of[n]);
+    const int64_t own = int(y0) * columns + int(left.of[n]);
+    const int64_t other = int(planes[1].of[n]) * columns + int(planes[0].of[n]);
     const float *from = a.field[a.source[edge]] + own * channels, *to = a.field[a.target[edge]] + other * channels;
     const float fx = across.of[n], blend[4] = {(1 - fx) * (1 - fy), fx * (1 - fy), (1 - fx) * fy, fx * fy};
     Real products[4] = {};

@@ -86,7 +86,10 @@ DEVICE Real load_patch(const uint8_t* corner, int stride, int first) {
 #elif defined(__AVX2__)
   return to_real((Whole)_mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i*)from)));
 #else
-  return to_real(Whole{from[0], from[1], from[2], from[3]});
+  // Each lane keeps its own byte of one word. The last one's top bit is flipped, as it would be read as a sign.
+  const int32_t word = from[0] | from[1] << 8 | from[2] << 16 | uint32_t(from[3]) << 24;
+  const Whole bytes = (word & Whole{0xff, 0xff00, 0xff0000, ~0xffffff}) ^ Whole{0, 0, 0, INT32_MIN};
+  return to_real(bytes) * Real{1, 0x1p-8f, 0x1p-16f, 0x1p-24f} + Real{0, 0, 0, 128};
 #endif
 }
 

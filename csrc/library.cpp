@@ -48,7 +48,8 @@ EXPORT quorum_evaluate(const Context* context, const Descent* a) {
 EXPORT quorum_reduce(const Context* context, const Descent* a) {
   const Linearise& l = a->linear;
   const int64_t cells = l.scene.height * l.scene.width;
-  const Eliminate products = {l.coupling, a->variance, a->slope, a->left, a->right, a->owner, a->products, a->pairs, cells};
+  const Eliminate products = {l.coupling, a->variance, a->slope, a->left, a->right,
+                              a->owner,   a->products, a->pairs, cells};
   launch<Descent, condition>(*context, *a, l.free_disparity * l.keyframes * l.chunks, 16);
   if (const char* error = quorum_eliminate(context, &products)) return error;
   launch<Descent, assemble>(*context, *a, a->count, 128);

@@ -1,4 +1,4 @@
-// A pack of 16x16 patches: cut from a source through an affine map, and compared with a target, ignoring gain and offset.
+// A pack of 16x16 patches, cut from a source through an affine map and compared with a target up to gain and offset.
 #pragma once
 
 #include "lanes.h"
@@ -143,9 +143,9 @@ struct Patches {
                   const Image& target, const Point& landing) {
     const Mask mild = (HALF * (magnitude(ax.x - 1) + magnitude(ay.x)) < 1) &
                       (HALF * (magnitude(ax.y) + magnitude(ay.y - 1)) < 1) & source.holds(centre);
-    const Mask whole = target.holds(landing, HALF, HALF) &
-                       source.holds(centre, (HALF - 1) * (magnitude(ax.x) + magnitude(ay.x)) + 1,
-                                    (HALF - 1) * (magnitude(ax.y) + magnitude(ay.y)) + 1);
+    const Mask whole =
+        target.holds(landing, HALF, HALF) & source.holds(centre, (HALF - 1) * (magnitude(ax.x) + magnitude(ay.x)) + 1,
+                                                         (HALF - 1) * (magnitude(ax.y) + magnitude(ay.y)) + 1);
     const Unpacked x = centre.x, y = centre.y, map[4] = {ax.x, ax.y, ay.x, ay.y}, to[2] = {landing.x, landing.y};
     const Unpacked near = only(mild, splat(1)), unclipped = only(whole, splat(1));
     Unpacked sums[10];

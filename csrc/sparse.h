@@ -160,7 +160,8 @@ class Elimination {
       }
       const double curvature = dot(direction, product), length = curvature > 0 ? energy / curvature : NAN;
       for (size_t n = 0; n < core.size(); ++n) {
-        for (int k = 0; k < 6; ++k) solution[n][k] += length * direction[n][k], residual[n][k] -= length * product[n][k];
+        for (int k = 0; k < 6; ++k) solution[n][k] += length * direction[n][k];
+        for (int k = 0; k < 6; ++k) residual[n][k] -= length * product[n][k];
       }
       if (std::isnan(length)) break;
       const double before = std::exchange(energy, dot(residual, residual));

@@ -37,6 +37,8 @@ class DroidMatcher:
     def __init__(self, network: DroidNetwork, device: torch.device | str = "cpu", half: bool | None = None) -> None:
         self.device = torch.device(device)
         self.network = network.to(self.device).eval()
+        # Convolutions work with the channels last, and would otherwise transpose every input and output.
+        self.network.update.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.half = self.device.type == "cuda" if half is None else half
 
     def precision(self) -> torch.autocast:
@@ -80,7 +82,7 @@ class DroidMatcher:
     ) -> tuple[Tensor, Tensor, Tensor]:
         frames, source, target = distinct(sources, targets)
         correlation = Correlation(frames[:, 0], source, target)
-        hidden, context = frames[source, 1], frames[source, 2]
+        hidden, context = (frames[source, n].contiguous(memory_format=torch.channels_last) for n in (1, 2))
         position, previous = starts[0], starts[-1]
         if len(starts) > 1:
             own, hinted = (functional.avg_pool2d(correlation(s)[:, WINDOW**2 // 2, None], 3, 1, 1) for s in starts)
@@ -90,7 +92,7 @@ class DroidMatcher:
             with self.precision():
                 hidden, delta, confidence = self.network.update(hidden, context, correlations, position, previous)
             position = previous = position + delta
-        return position, confidence, hidden
+        return position, confidence.contiguous(), hidden.contiguous()
 
     @torch.no_grad()
     def advise(self, states: Tensor, earlier: "DroidAdvice | None", share: float) -> "DroidAdvice":

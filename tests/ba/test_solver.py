@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from quorum.ba import Problem, State, formulation, linear, solve
+from quorum.ba.descent import Descent
 from quorum.ba.schur import RIDGE, Schur
 from quorum.geometry.pose import from_vectors
 
@@ -62,16 +63,20 @@ def test_pose_only_mode_moves_nothing_else_and_alpha_rejects_outliers(scene):
     assert errors[-2.0] < 1e-3 < 1e-2 < errors[2.0]
 
 
-def test_a_step_that_raises_the_cost_is_rejected_and_damped(scene, monkeypatch):
+@pytest.mark.parametrize("system", [Descent, Schur])
+def test_a_step_that_raises_the_cost_is_rejected_and_damped(scene, monkeypatch, system):
     problem, _, start = scene(embedding=False, dtype=torch.float32)
-    honest, dampings = Schur.step, []
+    honest, dampings = system.propose, []
 
     def uphill_at_first(self, state, linearisation, damping):
         dampings.append(damping)
-        return [part * (-1 if len(dampings) == 1 else 1) for part in honest(self, state, linearisation, damping)]
+        trial = honest(self, state, linearisation, damping)
+        return replace(trial, disparity=3 * trial.disparity) if len(dampings) == 1 else trial
 
-    monkeypatch.setattr(Schur, "step", uphill_at_first)
-    solution = solve(problem, start, 3, tolerance=0, differentiable=True)
+    monkeypatch.setattr(system, "propose", uphill_at_first)
+    solution = solve(problem, start, 3, tolerance=0, differentiable=system is Schur)
+    monkeypatch.undo()
+    assert solution.costs == pytest.approx(solve(problem, start, 2, tolerance=0, damping=dampings[1]).costs, rel=1e-3)
     assert len(solution.costs) == 3
     assert (np.diff(solution.costs) < 0).all()
     assert dampings[1] > 10 * dampings[0]
