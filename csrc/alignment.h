@@ -93,7 +93,7 @@ struct Best {
   // A newcomer must win by `margin`, so that repeated texture stays with the earlier, likelier start.
   MEMBER void consider(Mask open, const Patches& patches, const Image& target, const Point& other, float margin) {
     open = open & (fit.correlation <= CONVINCING) & (((other - at).squared() >= 1) | (fit.correlation <= -1));
-    if (!any(open)) return;
+    if (!some(open)) return;
     const Fit challenger = patches.fit(open, target, other);
     take(challenger.correlation > fit.correlation + margin, other, challenger);
   }
@@ -107,7 +107,7 @@ struct Best {
       const Real squared = move.squared();
       at = choose(moving, at - move * (squared > 2.25f ? 1.5f / square_root(squared) : splat(1)), at);
       moving = moving & (squared >= SETTLED * SETTLED);
-      if (!any(moving)) break;
+      if (!some(moving)) break;
       take(moving, at, p.fit(moving, target, at));
       moving = moving & (fit.correlation > -1);
     }

@@ -148,7 +148,7 @@ DEVICE void linearise(const Linearise& arguments, int64_t item) {
       int count = 0;
       for (int64_t first = start; first < start + TILE * LANES && first < end; first += LANES) {
         const int64_t left = cells - first;
-        if (any((load(information + first, left) != 0) | (load(information + 2 * cells + first, left) != 0))) {
+        if (some((load(information + first, left) != 0) | (load(information + 2 * cells + first, left) != 0))) {
           firsts[count++ % TILE] = first;
         } else if (a.free_disparity) {
           clear(a.coupling + edge * 6 * cells, 6, cells, first, first + 1);

@@ -114,7 +114,7 @@ DEVICE unsigned bits(Mask mask) {
 #endif
 }
 
-DEVICE bool any(Mask mask) { return bits(mask); }
+DEVICE bool some(Mask mask) { return bits(mask); }
 
 // An item may also be a pack of small tasks. Their scalars then lie side by side in a `Real`, and the lanes join
 // forces on each task in turn. On a GPU a pack is one task, and every lane holds the same value.

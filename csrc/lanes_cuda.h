@@ -27,7 +27,7 @@ DEVICE bool first_lane() { return threadIdx.x == 0; }
 DEVICE void synchronise() { __syncwarp(); }
 DEVICE void prefetch(const float*) {}
 DEVICE Whole lane_index() { return threadIdx.x; }
-DEVICE bool any(Mask mask) { return __any_sync(0xffffffff, mask); }
+DEVICE bool some(Mask mask) { return __any_sync(0xffffffff, mask); }
 DEVICE Real square_root(Real x) { return sqrtf(x); }
 DEVICE Real logarithm(Real x) { return logf(x); }
 DEVICE Real exponential(Real x) { return expf(x); }

@@ -118,7 +118,7 @@ DEVICE void cast_rays(const Scene& s, int64_t item) {
     steepness = at_least(lens.factor(r2) + 2 * r2 * lens.slope(r2), splat(MIN_RADIAL_SLOPE));
     const Real change = (gain * lens.factor(r2) - 1) / steepness;
     gain = clamp(gain - change, 1 / MAX_GAIN, MAX_GAIN);
-    if (!any(change * change > 1e-10f)) break;
+    if (!some(change * change > 1e-10f)) break;
   }
   const Real x = gain * xd, y = gain * yd, r2 = x * x + y * y;
   // The inverse of the distortion's Jacobian is gain · (I - bend · x xᵀ), and 1 / steepness along x.

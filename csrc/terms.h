@@ -34,7 +34,7 @@ struct Linearise {
 struct Barron {
   Real cost, weight;
   MEMBER Barron(Real squared, Real alpha) {
-    if (!any(alpha != 0)) {  // Cauchy's loss, which needs no power
+    if (!some(alpha != 0)) {  // Cauchy's loss, which needs no power
       const Real base = 1 + 0.5f * clamp(squared, 0, 1e12f);
       cost = 2 * logarithm(base), weight = 1 / base;
       return;
