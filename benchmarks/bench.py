@@ -47,8 +47,8 @@ class Bench:
     peer: str = "tum_fr1_xyz"
 
     def inputs(self, group: str) -> list[Path]:
-        """Return the sequences and videos in a folder of the data."""
-        return sorted(path for path in (self.data / group).glob("[!.]*") if path.suffix != ".json")
+        """Return the sequences in a folder of the data. Timed inputs may be video files too."""
+        return sorted(path for path in (self.data / group).glob("[!.]*") if path.is_dir() or group == "timed")
 
     def needed(self, *groups: str) -> list[Path]:
         """Return the inputs of some folders, of which there must be any."""
