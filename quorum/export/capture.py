@@ -19,6 +19,7 @@ from quorum.geometry import Camera
 from quorum.geometry.grid import fill
 from quorum.geometry.pose import inverse, transform
 from quorum.geometry.view import EARLIER_VISIT, Footage
+from quorum.geometry.zoom import magnified
 from quorum.pipeline.origin import frames_of
 from quorum.pipeline.result import Run
 
@@ -79,7 +80,8 @@ class Capture:
         self.poses = torch.from_numpy(run.poses[rows])
         self.names = [f"{number:06d}.jpg" for number in run.input_frames[rows]]
         size = views[0].image.shape[1::-1] if from_map else (run.camera.width, run.camera.height)
-        self._lenses = [run.camera.resized(*size)] * len(rows)
+        self._zooms = [1.0 if from_map else run.zooms.of(frame) for frame in self.frames]  # the map has undone them
+        self._lenses = [run.camera.resized(*size).zoomed(zoom) for zoom in self._zooms]
         self.cameras = [pinhole(lens) for lens in self._lenses]
 
     @contextmanager
@@ -105,10 +107,10 @@ class Capture:
         footage = Footage(run.camera, clock.tolist(), poses, segments, {}, {})
         with closing(self._images()) as images:
             for n, image in enumerate(images):
-                frame, camera, pose = self.frames[n], self.cameras[n], self.poses[n]
-                disparity, usable = self._disparity(camera, pose), self._still(frame, camera)
+                frame, camera, pose, zoom = self.frames[n], self.cameras[n], self.poses[n], self._zooms[n]
+                disparity, usable = self._disparity(camera, pose), self._still(frame, camera, zoom)
                 if camera != self._lenses[n]:
-                    x, y = source_pixels(camera, self._lenses[n], sweep(frame, footage), disparity)
+                    x, y = source_pixels(camera, self._lenses[n], sweep(frame, footage) / zoom, disparity)
                     image = np.asarray(cv2.remap(image, x, y, cv2.INTER_CUBIC, None, cv2.BORDER_REPLICATE), np.uint8)
                     usable = np.asarray(cv2.remap(usable, x, y, cv2.INTER_NEAREST), np.uint8)
                 for path, picture in zip(picture_paths(self.names[n]), (image, usable), strict=True):
@@ -127,10 +129,10 @@ class Capture:
                 if frame.index == self.frames[-1]:
                     return
 
-    def _still(self, frame: int, camera: Camera) -> Picture:
+    def _still(self, frame: int, camera: Camera, zoom: float) -> Picture:
         """Return 255 where nothing moves in a frame as it was filmed."""
         masks = self._run.map.masks
-        moving = masks[frame].numpy() if len(masks) else np.zeros((1, 1), np.uint8)
+        moving = magnified(masks[frame].numpy(), zoom) if len(masks) else np.zeros((1, 1), np.uint8)
         side = 2 * round(MOVER_MARGIN * max(moving.shape)) + 1
         grown = cv2.dilate(moving, cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (side, side)))
         return (cv2.resize(grown, (camera.width, camera.height)) < 128) * np.uint8(255)

@@ -5,6 +5,7 @@ import math
 import re
 from pathlib import Path
 
+import cv2
 import numpy as np
 import torch
 from torch import Tensor
@@ -12,6 +13,7 @@ from torch import Tensor
 from quorum.errors import QuorumError
 from quorum.export.files import replacing, write_picture
 from quorum.geometry.view import EARLIER_VISIT, DepthView
+from quorum.geometry.zoom import magnified
 from quorum.mapping.surface import TRUSTED, enlarge, resample
 from quorum.passes import releasing
 from quorum.pipeline.result import Run
@@ -48,8 +50,8 @@ def export_depth(run: Run, folder: str | Path, overwrite: bool = False) -> Path:
             depth, confidence = depth_images(view, (camera.height, camera.width))
             steps = min(usual, _round_down(MAX_VALUE / float(depth.max()))) if depth.any() else usual
             values = (depth * steps).round().clamp(1, MAX_VALUE) * (depth > 0)
-            write_picture(scratch / pair["depth"], values.numpy().astype(np.uint16))
-            write_picture(scratch / pair["confidence"], confidence.numpy())
+            for kind, picture in zip(KINDS, (values.numpy().astype(np.uint16), confidence.numpy()), strict=True):
+                write_picture(scratch / pair[kind], magnified(picture, run.zooms.of(view.frame), cv2.INTER_NEAREST))
             when = {"frame": number, "timestamp": view.timestamp, "segment": view.segment}
             entries.append(when | pair | {"steps_per_unit": steps})
         units = {"units": "metres" if metric else "arbitrary", "scale_source": run.map.scale.source}

@@ -6,6 +6,7 @@ import cv2
 
 from quorum.errors import QuorumError
 from quorum.export.files import refuse_foreign, replacing, write_picture
+from quorum.geometry.zoom import magnified
 from quorum.pipeline.result import Run
 
 
@@ -19,5 +20,6 @@ def export_masks(run: Run, folder: str | Path, overwrite: bool = False) -> Path:
         refuse_foreign(folder, names)
     with replacing(folder, names, r"\d{6,}\.png", overwrite) as scratch:
         for frame, name in enumerate(names):
-            write_picture(scratch / name, cv2.resize(masks[frame].numpy(), (run.camera.width, run.camera.height)))
+            picture = cv2.resize(masks[frame].numpy(), (run.camera.width, run.camera.height))
+            write_picture(scratch / name, magnified(picture, run.zooms.of(frame)))
     return folder

@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from pydantic import TypeAdapter
+from pydantic import PositiveFloat, TypeAdapter
 
 from quorum.config.load import recall_config, to_toml
 from quorum.config.schema import Config
 from quorum.errors import QuorumError
 from quorum.geometry import Camera
 from quorum.geometry.similarity import Similarity
+from quorum.geometry.zoom import Zooms
 from quorum.mapping import Answer, Map, Query
 from quorum.models import Encoder
 from quorum.pipeline.folder import check_writable, current, existing, staged
@@ -27,12 +28,13 @@ TRAJECTORY = "trajectory.txt"
 FRAMES = "frames.txt"
 INPUT = "input.json"
 CAMERA = "camera.json"
+FOCALS = "focals.txt"
 MAP = "map.safetensors"
 CONFIG = "config.toml"
 SUMMARY = "summary.png"
 PAGE = "report.html"
 REPORT = "report.json"
-RUN_FILES = (TRAJECTORY, FRAMES, INPUT, CAMERA, MAP, CONFIG, SUMMARY, PAGE, REPORT)
+RUN_FILES = (TRAJECTORY, FRAMES, INPUT, CAMERA, FOCALS, MAP, CONFIG, SUMMARY, PAGE, REPORT)
 
 
 @dataclass
@@ -61,6 +63,7 @@ class Taken:
 
     origin: Origin | None
     frames: list[int] | None
+    zooms: dict[int, PositiveFloat] = field(default_factory=dict)
 
 
 @dataclass(eq=False)
@@ -77,6 +80,7 @@ class Run:
     config: Config = field(repr=False)
     origin: Origin | None = field(default=None, repr=False)  # None if the frames were handed to a Session
     taken: list[int] | None = field(default=None, repr=False)  # the input's numbers of the frames; None for all
+    zooms: Zooms = field(default_factory=Zooms, repr=False)  # which the map's views and masks have undone
 
     @property
     def numbering(self) -> NDArray[np.int64]:
@@ -87,6 +91,10 @@ class Run:
     def input_frames(self) -> NDArray[np.int64]:
         """The input's own number for each tracked frame: (n,)."""
         return self.frames if self.taken is None else self.numbering[self.frames]
+
+    def camera_of(self, frame: int) -> Camera:
+        """Return the camera that filmed one of `frames`, which is `camera` unless the lens zoomed."""
+        return self.camera.zoomed(self.zooms.of(frame))
 
     def query(self, text: str | Query, limit: int | None = None) -> Answer:
         """Return the objects that a question asks for, as `Map.query` does."""
@@ -120,8 +128,11 @@ class Run:
             write_trajectory(scratch / TRAJECTORY, self.timestamps, self.poses)
             table = np.column_stack([self.input_frames, self.segments])
             np.savetxt(scratch / FRAMES, table, "%d", header="frame segment")
-            (scratch / INPUT).write_text(json.dumps(asdict(Taken(self.origin, self.taken))) + "\n", encoding="utf-8")
+            taken = Taken(self.origin, self.taken, self.zooms.factors)
+            (scratch / INPUT).write_text(json.dumps(asdict(taken)) + "\n", encoding="utf-8")
             write_camera(scratch / CAMERA, self.camera)
+            focals = np.column_stack([self.input_frames, [self.camera.fx * self.zooms.of(n) for n in self.frames]])
+            np.savetxt(scratch / FOCALS, focals, ["%d", "%.2f"], header="frame fx")
             self.map.save(scratch / MAP)
             (scratch / CONFIG).write_text(to_toml(self.config), encoding="utf-8")
             write_page(self, scratch / PAGE, draw_summary(self, scratch / SUMMARY))
@@ -156,7 +167,8 @@ class Run:
             frames = np.searchsorted(given.frames, frames)
         elif len(frames) and frames.max() >= report.frames:
             raise QuorumError(f"the run in {folder} has lost {INPUT}")
-        return cls(timestamps, poses, frames, segments, camera, world, report, config, given.origin, given.frames)
+        extras = given.origin, given.frames, Zooms(given.zooms)
+        return cls(timestamps, poses, frames, segments, camera, world, report, config, *extras)
 
 
 load = Run.load

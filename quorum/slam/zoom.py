@@ -122,7 +122,8 @@ class Zoom:
     def _watch(self, frame: int, last: int, references: Sequence[Keyframe], fit: Fit) -> bool:
         """Gather evidence that a lens at rest has begun to move. Before there is depth, initialisation looks for it."""
         self.suspects.append((frame, last))
-        due = abs(frame - self.checked) >= EVERY or fit.flow > self.keyframe_flow or fit.shift > JOLT
+        every = EVERY if self.unproven is None else EVERY // 3
+        due = abs(frame - self.checked) >= every or fit.flow > self.keyframe_flow or fit.shift > JOLT
         if not due or references[0].segment not in self.graph.solid:
             return False
         self.checked = frame
@@ -132,10 +133,10 @@ class Zoom:
         before, self.excess = self.excess, (self.carried + np.array([zoom, -zoom]) - DOUBT * deviation).clip(0)
         if self.excess.max() > EVIDENT / 2:  # a mover can do this to one frame, so the next is asked too
             self.checked = -EVERY
+        if abs(zoom) < max(QUIET, deviation) and self.conclusive(scaling) and fit.flow > PROVING_FLOW:
+            self.unproven = None
         if abs(zoom) < QUIET:
             self.suspects.clear()
-            if self.conclusive(scaling) and fit.flow > PROVING_FLOW:
-                self.unproven = None
             return False
         gathered = np.minimum(2 * before, self.excess)[int(zoom < 0)] > EVIDENT and abs(zoom) > DOUBT * deviation
         moving = bool(gathered) or abs(zoom) > max(EVIDENT, CLEAR * deviation)

@@ -9,11 +9,12 @@ import trimesh
 
 from quorum import QuorumError
 from quorum.cli import main
-from quorum.export import export_colmap, export_nerfstudio
+from quorum.export import export_colmap, export_masks, export_nerfstudio
 from quorum.export.capture import spaced
 from quorum.geometry import Camera
 from quorum.geometry.similarity import Similarity
 from quorum.geometry.view import EARLIER_VISIT
+from quorum.geometry.zoom import Zooms, magnified
 from quorum.mapping import build_map
 from quorum.mapping.pictures import Pictures
 
@@ -78,6 +79,21 @@ def test_movers_are_black_in_the_masks_and_that_keeps_points_off_them(filmed, tm
     run.map = replace(run.map, masks=Pictures.pack())
     unmasked = loaded(export_colmap(run, tmp_path / "b", source=source))[1]
     assert (points[:, 2] < 1.2).sum() == 0 < (unmasked[:, 2] < 1.2).sum() - 50
+
+
+def test_a_zoom_gives_each_image_its_own_camera_and_mask(filmed, off_surfaces, tmp_path):
+    run, clip, _ = filmed()
+    run.zooms = Zooms({n: 1 + 0.04 * n for n in range(1, 10)})
+    for n, image in enumerate(clip.images):
+        cv2.imwrite(str(tmp_path / f"{n}.png"), magnified(image, run.zooms.of(n)))
+    model, points = loaded(export_colmap(run, tmp_path / "model", source=tmp_path))
+    assert [model.images[n].camera.focal_length_x for n in (1, 6)] == pytest.approx([280, 336])
+    assert model.compute_mean_track_length() > 5
+    assert model.compute_mean_reprojection_error() < 0.25
+    assert np.median(off_surfaces(points)) < 0.02
+    mover = magnified(np.uint8(clip.masks[5]), 1.2) > 0
+    assert not cv2.imread(str(tmp_path / "model/masks/000005.jpg.png"), -1)[mover].any()
+    assert ((cv2.imread(str(export_masks(run, tmp_path / "masks") / "000005.png"), -1) > 127) != mover).mean() < 0.01
 
 
 @pytest.mark.parametrize("scale", [1e-4, 1e4])

@@ -80,7 +80,7 @@ def test_new_keys_are_tolerated_but_a_new_format_is_not(saved):
         quorum.load(saved)
 
 
-@pytest.mark.parametrize("name", sorted(set(RUN_FILES) - {"summary.png", "report.html", "input.json"}))
+@pytest.mark.parametrize("name", sorted(set(RUN_FILES) - {"summary.png", "report.html", "input.json", "focals.txt"}))
 def test_a_damaged_or_missing_file_is_named(saved, name):
     (saved / name).write_text("rubbish")
     with pytest.raises(QuorumError, match=name):
