@@ -80,7 +80,7 @@ def test_the_page_shows_the_map_and_its_title_as_text(page, markup):
 
 def test_recolouring_sends_colours_alone(page, served, listen, gallery):
     def drain(socket):
-        count = 0
+        count = len(socket.recv(60))
         with suppress(TimeoutError):
             while True:
                 count += len(socket.recv(1))

@@ -143,9 +143,9 @@ def test_a_room_of_the_same_shape_is_not_taken_for_this_one(visit):
 def test_a_failed_visit_keeps_its_own_map_but_never_replaces_the_earlier_one(
     visit, make_run, make_scene, fake_sessions, monkeypatch, tmp_path
 ):
-    replace(make_run([0, 1]), map=visit(HERE)).save(tmp_path / "first")
+    replace(make_run(range(5)), map=visit(HERE)).save(tmp_path / "first")
     before, scene = (tmp_path / "first" / "map.safetensors").read_bytes(), make_scene(tmp_path / "scene")
-    stranger = replace(make_run([0, 1]), map=visit(HERE, seed=1))
+    stranger = replace(make_run(range(5)), map=visit(HERE, seed=1))
     monkeypatch.setattr(quorum.pipeline.runner.Session, "finish", lambda _: stranger)
     with pytest.raises(QuorumError, match="own map is saved"):
         quorum.run(scene, tmp_path / "second", earlier=tmp_path / "first")
