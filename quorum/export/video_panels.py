@@ -52,7 +52,8 @@ class Panels:
         tracked = place < len(run.frames) and run.frames[place] == frame.index
         field, depth = self._seen_from(place) if tracked else np.full((2, *self._panel[::-1], 3), PANEL, np.uint8)
         world = self._overhead(frame.index, place if tracked else None)
-        rows = cv2.hconcat([resized(frame.image, self._panel), field]), cv2.hconcat([depth, world])
+        image = run.zooms.undone(frame.index, resized(frame.image, self._panel))  # as the other panels see it
+        rows = cv2.hconcat([image, field]), cv2.hconcat([depth, world])
         sheet = Image.fromarray(cv2.vconcat(rows))
         pen, lost = ImageDraw.Draw(sheet, "RGBA"), "" if tracked else ": no pose"
         second = "field" if run.map.searchable else "map's colours (no field)"

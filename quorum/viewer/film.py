@@ -46,7 +46,7 @@ class Film:
         """Return a picture for a place in `run.poses`, with its movers marked, and the frame that it is of."""
         run, frame, files = self._run, int(self._run.frames[place]), self._files
         if frame < len(files):
-            picture = decompress(files[frame].numpy())
+            picture = run.zooms.undone(frame, decompress(files[frame].numpy()))  # as its mask sees it
         elif (index := nearest_view(run, place)) is not None:
             view = run.map.views[index]
             picture, frame = resized(view.image.numpy(), self._size), view.frame

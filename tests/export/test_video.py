@@ -67,3 +67,11 @@ def test_any_shape_of_frame_and_an_empty_map_give_even_sides(make_run, size):
     picture = panels.draw(Frame(0, 1.0, np.zeros((*size[::-1], 3), np.uint8), 0), 0.0)
     assert picture.shape[1::-1] == panels.size
     assert all(side % 2 == 0 for side in panels.size)
+
+
+def test_the_input_panel_undoes_a_zoom(make_run):
+    run, image = make_run([1.0]), np.zeros((48, 64, 3), np.uint8)
+    image[16:32, 24:40] = 255
+    run.zooms.set(0, 2.0)
+    row = Panels(run).draw(Frame(0, 1.0, image, 0), 0.0)[240, :640, 0]
+    assert (row > 127).sum() == pytest.approx(80, abs=3)
