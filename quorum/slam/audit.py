@@ -1,4 +1,4 @@
-"""Notice when a segment has taken a mover for the world, or near for far, which no short look can rule out."""
+"""Notice when a segment has taken a mover for the world, near for far, or a zoom for travel."""
 
 import math
 
@@ -7,6 +7,7 @@ from quorum.slam.calibration import Calibration
 from quorum.slam.consensus import caution
 from quorum.slam.graph import Batch, Graph, Keyframe, concatenate
 from quorum.slam.hypotheses import Star
+from quorum.slam.zoom import Zoom
 
 VIEWS = 3
 CLEAN = 0.6  # the share of its matches that a keyframe must explain closely to be to its segment's credit
@@ -23,8 +24,8 @@ LEAD = 2  # keyframes by which trouble may precede its first sign
 class Audit:
     """Keeps the evidence for and against the segment that is being tracked."""
 
-    def __init__(self, graph: Graph, calibration: Calibration) -> None:
-        self.graph, self.calibration = graph, calibration
+    def __init__(self, graph: Graph, calibration: Calibration, zoom: Zoom) -> None:
+        self.graph, self.calibration, self.zoom = graph, calibration, zoom
         self.evidence, self.troubled = 0.0, 0
         self.segment = -1
         self.clean: set[int] = set()  # frames
@@ -34,6 +35,10 @@ class Audit:
         if keyframe.segment != self.segment:
             self.segment, self.evidence, self.troubled = keyframe.segment, 0.0, 0
         members = self.graph.segment(keyframe.segment)
+        if len(members) > PROBATION:
+            self.zoom.unproven = None
+        elif self.zoom.spoilt == keyframe.segment:
+            return members
         credit = sum(member.frame in self.clean for member in members)
         rivalry = self._rivalry(keyframe, probation=credit < ESTABLISHED and len(members) <= PROBATION)
         self.evidence = max(self.evidence + min(math.log(rivalry / FAIR + 1e-9), MAX_STEP), 0)

@@ -10,7 +10,7 @@ from quorum import shelf
 from quorum.config import Config
 from quorum.field import memory
 from quorum.field.stability import Affinity, stability
-from quorum.geometry.grid import inside, resize, sample
+from quorum.geometry.grid import resize, sample
 from quorum.matching import Matches
 from quorum.slam import residuals
 from quorum.slam.graph import Batch, Graph, Keyframe, concatenate
@@ -119,7 +119,7 @@ class Consensus:
             [part.amax(0, keepdim=True).expand_as(part) for part in say.split([len(k.edges) for k in keyframes])]
         )
         found = matches.confidence > 0
-        missing = (~found & unhidden & inside(predicted, *say.shape[1:])) * (MISSING_SAY * best * still)
+        missing = (~found & unhidden & self.graph.visible(edges, predicted)) * (MISSING_SAY * best * still)
         agreement, say = agreement * found, say * torch.maximum(agreement, 0.2 + 0.8 * clear) + missing
 
         if self.semantics is not None:

@@ -8,9 +8,9 @@ from torch import Tensor
 
 from quorum.geometry.keypoints import keypoints
 from quorum.geometry.pose import from_parts
+from quorum.geometry.view import Images
 from quorum.matching import CELL
 from quorum.slam.graph import Graph, Keyframe
-from quorum.slam.spool import Spool
 
 FEATURES = 1000
 RATIO = 0.85
@@ -22,11 +22,11 @@ CACHED_FRAMES = 256
 class Features:
     """RootSIFT matches to a keyframe's depth, and RANSAC over them."""
 
-    def __init__(self, graph: Graph, spool: Spool) -> None:
+    def __init__(self, graph: Graph, spool: Images) -> None:
         self.graph, self.spool = graph, spool
         self._detected = lru_cache(CACHED_FRAMES)(self._detect)
 
-    def _detect(self, frame: int, shrink: int) -> tuple[Tensor, Tensor]:
+    def _detect(self, frame: int, shrink: int, _zoom: float) -> tuple[Tensor, Tensor]:
         """Return positions (n, 2) in cells and unit descriptors (n, 128)."""
         image = cv2.resize(self.spool[frame], None, fx=1 / shrink, fy=1 / shrink, interpolation=cv2.INTER_AREA)
         pixels, descriptors = keypoints(np.asarray(image, np.uint8), FEATURES)
@@ -37,7 +37,8 @@ class Features:
 
         A `quick` look, at half the size, costs a quarter and suits a search that will come round again.
         """
-        (known, ours), (seen, theirs) = (self._detected(n, 2 if quick else 1) for n in (keyframe.frame, frame))
+        shrink, zooms = 2 if quick else 1, self.graph.zooms
+        (known, ours), (seen, theirs) = (self._detected(n, shrink, zooms.of(n)) for n in (keyframe.frame, frame))
         if min(len(known), len(seen)) < MIN_INLIERS:
             return None
         camera = self.graph.camera

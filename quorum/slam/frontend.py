@@ -37,7 +37,8 @@ class Frontend:
     def texture(self, shot: Shot) -> torch.Tensor:
         """Return the confidence (h, w) with which a frame matches itself."""
         cells = pixel_grid(self.graph.camera.height, self.graph.camera.width, shot.features.device).movedim(-1, 0)
-        return self.matcher.match([shot.features], [shot.features], cells[None], Reach.NEAR).confidence[0]
+        matches = self.matcher.match([shot.features], [shot.features], cells[None], Reach.NEAR)
+        return self.graph.framed([(shot, shot)], matches).confidence[0]
 
     def create(self, shot: Shot, image: NDArray[np.uint8], segment: int, previous: Keyframe | None) -> Keyframe:
         """Add a keyframe with flat depth and no edges. It inherits the scale and verdicts of `previous`."""

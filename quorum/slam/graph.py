@@ -13,6 +13,7 @@ from quorum import ba
 from quorum.field.stability import Affinity
 from quorum.geometry import Camera
 from quorum.geometry.grid import thin
+from quorum.geometry.zoom import Zooms
 from quorum.matching import DepthAdvice, Matches
 from quorum.shelf import Shelf
 from quorum.slam.measured import Measured, common_gain
@@ -128,10 +129,22 @@ class Graph:
     solid: set[int] = field(default_factory=set)  # the segments that have seen parallax; the others only turn
     sigma: float = START_SIGMA  # the deviation of a match with unit information
     shelf: Shelf = field(default_factory=Shelf)
+    zooms: Zooms = field(default_factory=Zooms)
 
     def stored(self, tensor: Tensor) -> Tensor:
         """Return a copy to keep for the rest of the run, which is on disk once the graph is large."""
         return tensor.clone() if tensor.is_cuda or len(self.keyframes) < RESIDENT_KEYFRAMES else self.shelf.put(tensor)
+
+    def visible(self, pairs: Sequence[tuple[Shot, Shot]], position: Tensor) -> Tensor:
+        """Return which source cells are in both pictures, if they land at `position` (pairs, 2 or more, h, w)."""
+        frames = [(source.frame, target.frame) for source, target in pairs]
+        return self.zooms.visible(frames, position, self.camera.height, self.camera.width)
+
+    def framed(self, pairs: Sequence[tuple[Shot, Shot]], matches: Matches) -> Matches:
+        """Return the matches of `pairs` without those in the padding of a zoomed frame."""
+        if not self.zooms.factors:
+            return matches
+        return Matches(matches.position, matches.information * self.visible(pairs, matches.position)[:, None])
 
     def segment(self, segment: int) -> list[Keyframe]:
         """Return the keyframes of one segment."""

@@ -100,5 +100,5 @@ class Linker:
         return flow_prior.semantic_offset(source, target, guess, confidence)
 
     def _keep(self, edges: Sequence[Edge], matches: Matches) -> None:
-        for (source, target), *parts in zip(edges, *matches, strict=True):
+        for (source, target), *parts in zip(edges, *self.graph.framed(edges, matches), strict=True):
             source.edges[target] = Matches(*(self.graph.stored(part[None]) for part in parts))

@@ -33,6 +33,7 @@ from quorum.slam.spool import DepthSpool, Spool
 from quorum.slam.stopwatch import Stopwatch
 from quorum.slam.tracker import Fit, Tracker
 from quorum.slam.trajectory import Anchor, Trajectory
+from quorum.slam.zoom import Zoom
 
 MIN_TEXTURE = 0.05  # the share of cells that must be matchable for a frame to start a segment
 MIN_OVERLAP = 0.7
@@ -60,15 +61,16 @@ class Slam:
         self.config, self.matcher, self.spool, self.stopwatch = config, matcher, Spool(), Stopwatch()
         self.depths, self.depth_network = DepthSpool(), depth_network
         self.calibration = Calibration(graph.camera, config.camera, known=known)
-        self.audit = Audit(graph, self.calibration)
+        self.keyframe_flow = config.tracking.keyframe_flow * (graph.camera.width * graph.camera.height) ** 0.5
+        self.zoom = Zoom(graph, self.spool, self.keyframe_flow, enabled=not known)
+        self.audit = Audit(graph, self.calibration, self.zoom)
         self.adjuster, self.consensus = Adjuster(graph, config, semantics), Consensus(graph, config, semantics)
         self.linker = Linker(graph, matcher, config, semantics)
-        self.tracker, self.features = Tracker(graph, matcher, self.adjuster), Features(graph, self.spool)
-        self.trajectory = Trajectory(graph, self.tracker, self.spool)
+        self.tracker, self.features = Tracker(graph, matcher, self.adjuster), Features(graph, self.zoom)
+        self.trajectory = Trajectory(graph, self.tracker, self.zoom)
         self.frontend = Frontend(graph, config, matcher, self.linker, self.adjuster, self.consensus, semantics)
         self.backend = Backend(graph, self.linker, self.adjuster, self.consensus, self.calibration, self.trajectory)
         self.loops = Loops(graph, self.tracker, self.linker, self.features)
-        self.keyframe_flow = config.tracking.keyframe_flow * (graph.camera.width * graph.camera.height) ** 0.5
         self.anchors, self.segment_ids = self.trajectory.anchors, count()
 
         self.last = -1  # the frame that was tracked last
@@ -84,6 +86,7 @@ class Slam:
             self.spool.append(image)
             if depth is not None:
                 self.depths.add(frame, depth)
+                self.zoom.enabled = False  # a depth camera has a fixed lens
         self._step(frame, image)
         if frame in self.anchors and self.references[0].frame == frame and self.bootstrap is None:
             with self.stopwatch("audit"):
@@ -113,9 +116,18 @@ class Slam:
                 keyframe.adopt(keyframe.measured)
 
     def _step(self, frame: int, image: NDArray[np.uint8]) -> None:
+        self._try(frame, image)
+        for again, last in self.zoom.retakes():
+            self.last = last
+            self._try(again, image if again == frame else self.spool[again])
+
+    def _try(self, frame: int, image: NDArray[np.uint8]) -> None:
         with self.stopwatch("tracking"):
+            image = self.zoom.expect(frame, self.last, image)
             shot = Shot(frame, self.matcher.describe(image), torch.eye(4, dtype=torch.float64))
-            fit = self._locate(shot) if self.references else None
+            fit = self._locate(shot) if self.references and self.last != self.zoom.dead_end else None
+            if fit is not None and self.zoom.revises(frame, self.last, self.references, fit):
+                return
         if fit is None or not fit.usable:
             # A flash or a jolt passes. The frames that are waited out get their poses at the end.
             if not self.references or abs(frame - self.last) % PATIENCE == 0:
@@ -128,7 +140,7 @@ class Slam:
         if newest is self.graph.keyframes[-1]:  # what it was the first to see gets its depth from the frames after it
             solved = followed(newest.disparity, fit.disparity[0], fit.stride)
             newest.disparity = torch.where(newest.certainty < 0.5, solved, newest.disparity)
-        if self._wants_keyframe(shot, fit) and not self._reuse(shot, fit):
+        if self._wants_keyframe(shot, fit) and not self.zoom.pending and not self._reuse(shot, fit):
             self._add_keyframe(shot, image)
 
     def _reuse(self, shot: Shot, fit: Fit) -> bool:
@@ -175,7 +187,7 @@ class Slam:
         if self.bootstrap is None:
             return expiring
         with self.stopwatch("initialisation"):
-            solved = self.bootstrap.add(shot, fit) or (expiring and self.bootstrap.conclude())
+            solved = self.bootstrap.add(shot, fit) or (expiring and self.bootstrap.conclude(ended=False))
         if solved:
             self._anchor_views(self.bootstrap)
         return solved or expiring
@@ -228,7 +240,7 @@ class Slam:
             # The second reference is the best-founded view of this place, which outlasts a passing mover.
             self.references += self.linker.nearby(keyframe, list(keyframe.edges))[:1]
         else:
-            self.bootstrap = Bootstrap(self.graph, keyframe, self.calibration, self.consensus)
+            self.bootstrap = Bootstrap(self.graph, keyframe, self.calibration, self.consensus, self.zoom)
 
     def _restart(self, shot: Shot, image: NDArray[np.uint8]) -> None:
         """Relocalise a lost frame, or else start a new segment with it where the last one ended."""
@@ -252,6 +264,7 @@ class Slam:
 
     def _end_segment(self, *, replaced: bool = False) -> None:
         """Stop waiting for parallax. A false start is forgotten; if there was a little, the views become keyframes."""
+        self.zoom.rest()
         bootstrap, self.bootstrap = self.bootstrap, None
         if bootstrap is None:
             return
@@ -266,7 +279,7 @@ class Slam:
             self._anchor_views(bootstrap)
             for view in bootstrap.views:
                 self._add_keyframe(
-                    replace(view.shot, pose=self.anchors[view.shot.frame].pose), self.spool[view.shot.frame]
+                    replace(view.shot, pose=self.anchors[view.shot.frame].pose), self.zoom[view.shot.frame]
                 )
 
     def _retract(self, keyframes: list[Keyframe]) -> None:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from quorum import ba
 from quorum.geometry.camera import pixel_grid
-from quorum.geometry.grid import inside, thin
+from quorum.geometry.grid import thin
 from quorum.matching import Matcher, Matches, Reach, SparseMatcher
 from quorum.slam import residuals
 from quorum.slam.adjustment import KERNEL_SIGMAS, ROTATION, Adjuster, held_depth
@@ -67,7 +67,7 @@ class Tracker:
         """Match `pairs` on every cell, or with `self.stride` on as few as a pose needs."""
         sources, targets = ([pair[side].features for pair in pairs] for side in (0, 1))
         match = self.matcher.match if stride == 1 else cast("SparseMatcher", self.matcher).match_sparse
-        return match(sources, targets, guess, reach, None if hint is None else hint - guess)
+        return self.graph.framed(pairs, match(sources, targets, guess, reach, None if hint is None else hint - guess))
 
     def locate(
         self, references: Sequence[Keyframe], shot: Shot, reach: Reach, stride: int = 1, hint: Tensor | None = None
@@ -110,11 +110,11 @@ class Tracker:
         else:
             squared = matches.squared_error(predicted)
 
-        return self._assess(references, state, matches, guess, predicted, squared, sigma)
+        return self._assess(pairs, state, matches, guess, predicted, squared, sigma)
 
     def _assess(
         self,
-        references: Sequence[Keyframe],
+        pairs: Sequence[tuple[Keyframe, Shot]],
         state: ba.State,
         matches: Matches,
         guess: Tensor,
@@ -123,13 +123,14 @@ class Tracker:
         sigma: float,
     ) -> Fit:
         """Measure a solved frame against its references. Whatever stands still counts here, however doubted."""
+        references = [keyframe for keyframe, _ in pairs]
         graph, height, width, stride = self.graph, self.graph.camera.height, self.graph.camera.width, state.stride
         weight = residuals.trust(stacked((k.stability for k in references), stride))
         # Without depth, parallax is no disagreement.
         tolerance = min(max(sigma, graph.sigma), 3 * graph.sigma) if references[0].segment in graph.solid else 1.0
         found = residuals.say(matches.confidence) * residuals.agreement(squared, tolerance) * weight
         textured = residuals.say(0.5 * stacked((k.texture for k in references), stride)) * weight
-        visible = inside(predicted, height, width)
+        visible = graph.visible(pairs, predicted)
         cells = thin(pixel_grid(height, width, guess.device).movedim(-1, 0), stride).expand_as(guess)
         distances = (predicted[:, :2] - torch.stack([cells, guess])).square().sum(2).sqrt().clamp(max=width)
         planes = torch.stack([found, textured * visible, textured, *(distances * weight * visible), weight * visible])

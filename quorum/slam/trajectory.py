@@ -11,12 +11,12 @@ from torch import Tensor
 
 from quorum import ba, shelf
 from quorum.geometry.pose import inverse, to_twist
+from quorum.geometry.view import Images
 from quorum.matching import Matches, Reach
 from quorum.slam import residuals
 from quorum.slam.adjustment import KERNEL_SIGMAS, ROTATION
 from quorum.slam.graph import Batch, Graph, Keyframe, Shot, concatenate, stacked
 from quorum.slam.smoothing import smooth
-from quorum.slam.spool import Spool
 from quorum.slam.tracker import MIN_SUPPORT, Tracker
 
 FRAMES_AT_ONCE = 24
@@ -81,7 +81,7 @@ class Anchor:
 class Trajectory:
     """The timestamps of all frames, and the anchors of those that were tracked."""
 
-    def __init__(self, graph: Graph, tracker: Tracker, spool: Spool) -> None:
+    def __init__(self, graph: Graph, tracker: Tracker, spool: Images) -> None:
         self.graph, self.tracker, self.spool = graph, tracker, spool
         self.timestamps: list[float] = []
         self.clock: list[float] = []  # the same from 0, with steps that a glitch made too short lengthened
