@@ -18,6 +18,7 @@ from quorum.matching import CELL
 from quorum.pipeline.assembly import Solved
 from quorum.slam import Keyframe, Slam, advice
 from quorum.slam.measured import common_gain
+from quorum.slam.zoom import MAX_FACTOR
 
 SENSOR_UNCERTAINTY, NETWORK_UNCERTAINTY = 0.02, 0.1  # a bias that no number of images averages out
 MEASURED_CONFIDENCE = 0.55
@@ -49,8 +50,8 @@ def collect(slam: Slam, size: tuple[int, int], field: Field | None) -> Solved:
         count = len(measured)
         uncertainty = (NETWORK_UNCERTAINTY**2 + overall[1] ** 2 / count) ** 0.5
         scale = Scale(f"metric depth network, on {count} keyframes", uncertainty)
-    depths = slam.depths if sensed else {}
-    footage = Footage(in_pixels(graph.camera), slam.trajectory.timestamps, poses, segments, slam.spool, depths)
+    depths, times = slam.depths if sensed else {}, slam.trajectory.timestamps
+    footage = Footage(in_pixels(graph.camera), times, poses, segments, slam.zoom, depths)
     return Solved(graph.camera.resized(*size), views, footage, field, scale)
 
 
@@ -67,7 +68,7 @@ def glance(slam: Slam, size: tuple[int, int], field: Field | None) -> Callable[[
         found = inverse(torch.stack([anchor.pose for anchor in held.values()])) if held else torch.empty(0)
         poses, segments = dict(zip(held, found, strict=True)), {n: held[n].keyframe.segment for n in held}
         views = [_view(slam, k, k.segment, inverse(k.pose)) for k in thinned(list(keyframes.values()))]
-        footage = Footage(in_pixels(camera), timestamps, poses, segments, slam.spool, {})
+        footage = Footage(in_pixels(camera), timestamps, poses, segments, slam.zoom, {})
         return Solved(camera.resized(*size), views, footage, field)
 
     return gather
@@ -104,6 +105,8 @@ def path_warnings(slam: Slam) -> list[str]:
         warnings.append(
             f"the path is in {segments} segments, whose places and scales relative to each other are unknown"
         )
+    if slam.zoom.dead_end is not None:
+        warnings.append(f"the lens zooms more than {MAX_FACTOR} times; beyond that, its focal length is unknown")
     return warnings
 
 

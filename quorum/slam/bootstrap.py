@@ -3,8 +3,10 @@
 import math
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from quorum import ba
 from quorum.geometry.pose import inverse
@@ -27,6 +29,14 @@ MIN_PARALLAX, MIN_SIGNAL = 0.04, 3.0  # real, if it is also this many times what
 RETRY = 1.3  # growth of the parallax between attempts
 MIN_AGREEING = 0.4
 RIVAL_COSINE, RIVAL_SCORE = math.cos(math.radians(20)), 0.97
+DETAIL, MIN_DETAIL = 2.0, 0.01  # grey levels at a quarter of the size, and the share of the image that needs them
+
+
+def has_detail(image: NDArray[np.uint8]) -> bool:
+    """Return whether an image shows more than shading and noise, which move with the camera and pass for texture."""
+    grey = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY).astype(np.float32)
+    small = cv2.resize(grey, None, fx=0.25, fy=0.25, interpolation=cv2.INTER_AREA)
+    return bool((cv2.absdiff(small, cv2.blur(small, (5, 5)))[2:-2, 2:-2] > DETAIL).mean() > MIN_DETAIL)
 
 
 class View(NamedTuple):

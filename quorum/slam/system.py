@@ -18,7 +18,7 @@ from quorum.slam import residuals
 from quorum.slam.adjustment import Adjuster, followed
 from quorum.slam.audit import Audit
 from quorum.slam.backend import Backend
-from quorum.slam.bootstrap import Bootstrap
+from quorum.slam.bootstrap import Bootstrap, has_detail
 from quorum.slam.calibration import Calibration
 from quorum.slam.consensus import Consensus
 from quorum.slam.features import Features
@@ -244,7 +244,7 @@ class Slam:
 
     def _restart(self, shot: Shot, image: NDArray[np.uint8]) -> None:
         """Relocalise a lost frame, or else start a new segment with it where the last one ended."""
-        if float(residuals.say(self.frontend.texture(shot)).mean()) < MIN_TEXTURE:
+        if not has_detail(image) or float(residuals.say(self.frontend.texture(shot)).mean()) < MIN_TEXTURE:
             return
         if self.last in self.anchors:
             shot.pose = self.anchors[self.last].pose

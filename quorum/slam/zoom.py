@@ -30,11 +30,11 @@ UNSTEADY = 0.004  # how far a level may be from a steady zoom's
 NEGLIGIBLE, LINEAR, TRIES = 0.0005, 0.015, 3  # a correction not worth making, and one that needs no second look
 MAX_MISFIT, PARALLAX_MISFIT = 0.1, 0.5  # of the cells: if only zoom is seen, and if travel has taken over
 WAITED, REST_FRAMES = 0.08, (12, 30)  # it rests once it has stood for as long as this level took, within bounds
-SLOWED = 0.25  # of its pace, which counts as standing
+SLOWED = 0.25  # of its speed, which counts as standing
 HOME = 0.01  # a lens that rests this near to where it began has returned there
 
 # A change of lens
-COLLAPSE = 0.5  # of the last frame's share of agreeing cells
+COLLAPSE = 0.5  # of the last frame's support
 MIN_LEAP, LEAP_ERROR = math.log(1.15), 0.3  # and the share of it that may prove wrong
 INSTANT = 3  # frames
 
@@ -52,7 +52,8 @@ class Zoom:
         self.suspects: deque[tuple[int, int]] = deque(maxlen=MEMORY)  # frames since a quiet one, each with its last
         self.pending: deque[tuple[int, int]] = deque()  # likewise, to be tracked again
         self.tries: dict[int, int] = {}  # of the frames whose factor has been chosen: how often it may still change
-        self.reference, self.share = -1, 0.0  # the last frame's keyframe, and how well it fitted
+        self.reference, self.support = -1, 0.0  # the last frame's keyframe, and how well it fitted
+        self.nearness = self.pace = math.nan  # how much nearer than that keyframe it seemed, as a level, and the change
         self.excess = self.carried = np.zeros(2)  # evidence for zooming in and out: in all, and from earlier keyframes
         self.leap = 0.0  # while one is on trial
         self.dead_end: int | None = None  # the frame after which the lens went too far, so that a segment must end
@@ -75,17 +76,19 @@ class Zoom:
             return False
         if references[0].frame != self.reference:  # an old keyframe has absorbed none of the zoom
             self.reference, self.carried = references[0].frame, CARRIED * self.excess * (references[0].frame == last)
-            self.excess = self.carried
+            self.excess, self.nearness = self.carried, 0.0 if self.reference == last else math.nan
             self.suspects.clear()
         if self.leap:
             return self._judge_leap(frame, last, references, fit)
-        if frame not in self.tries and fit.share < COLLAPSE * self.share and self._try_leap(frame, last):
+        nearness = float((fit.predicted[0, 2, ::4, ::4] / fit.disparity[0, ::4, ::4]).median().log())
+        lunge = abs(nearness - self.nearness - self.pace) > MIN_LEAP  # the tracker has taken the leap for travel
+        if frame not in self.tries and (lunge or fit.support < COLLAPSE * self.support) and self._try_leap(frame, last):
             return True
         if not fit.usable:
             return False
         if (self._correct if self.levels else self._watch)(frame, last, references, fit):
             return True
-        self.share = fit.share
+        self.support, self.nearness, self.pace = fit.support, nearness, nearness - self.nearness
         return False
 
     def retakes(self) -> Iterator[tuple[int, int]]:
@@ -166,12 +169,12 @@ class Zoom:
 
     def _resting(self) -> float | None:
         """Return the level at which the lens has come to rest, if it has."""
-        pace = (max(self.levels) - min(self.levels)) / len(self.levels) + 1e-9
-        half = round(min(max(WAITED / pace, REST_FRAMES[0]), REST_FRAMES[1]) / 2)
+        speed = (max(self.levels) - min(self.levels)) / len(self.levels) + 1e-9
+        half = round(min(max(WAITED / speed, REST_FRAMES[0]), REST_FRAMES[1]) / 2)
         if len(self.levels) < 2 * half:
             return None
         latest = np.reshape(list(self.levels)[-2 * half :], (2, half))
-        steady = np.ptp(latest) < EVIDENT and np.ptp(latest.mean(1)) < max(QUIET / 2, SLOWED * pace * half)
+        steady = np.ptp(latest) < EVIDENT and np.ptp(latest.mean(1)) < max(QUIET / 2, SLOWED * speed * half)
         return float(np.median(latest[1])) if steady else None
 
     def _rate(self) -> float:
@@ -196,10 +199,11 @@ class Zoom:
         """Keep a leap that leaves little to explain. Where depth cannot tell, an instant is too short for travel."""
         leap, self.leap = self.leap, 0.0
         if fit.usable and (scaling := self._measure(frame, references, fit)) is not None:
-            doubt = DOUBT * scaling.deviation * (-1 if abs(frame - last) <= INSTANT else 1)
+            instant = abs(frame - last) <= INSTANT and not abs(self.pace) > MIN_LEAP / 3
+            doubt = DOUBT * scaling.deviation * (-1 if instant else 1)
             fitting = references[0].segment in self.graph.solid or scaling.misfit < MAX_MISFIT
             if fitting and abs(scaling.zooms[0]) + doubt < LEAP_ERROR * abs(leap):
-                self.levels, self.share = deque([self._level(frame)], MEMORY), fit.share
+                self.levels, self.support = deque([self._level(frame)], MEMORY), fit.support
                 return self._correct(frame, last, references, fit)
         return self._retake(frame, last, self._level(last), 0)
 
