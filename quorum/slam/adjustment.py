@@ -98,9 +98,8 @@ class Adjuster:
         position, information, landing = pieces[0] if len(pieces) == 1 else map(torch.cat, zip(*pieces, strict=True))
         matches, predicted, source = Matches(position, information), batch.reproject(), batch.source.to(landing.device)
         weight = torch.minimum(stacked((k.weight for k in batch.keyframes), stride)[source], landing)
-        sigma = float(
-            residuals.deviation(matches, matches.squared_error(predicted), weight).nanmedian().nan_to_num(graph.sigma)
-        )
+        deviations = residuals.deviation(matches, matches.squared_error(predicted), weight, stride)
+        sigma = float(deviations.nanmedian().nan_to_num(graph.sigma))
 
         free_poses = torch.zeros(len(batch.shots), 6, dtype=torch.bool)
         for row, shot in zip(free_poses, batch.shots, strict=True):

@@ -23,12 +23,15 @@ def trust(stability: Tensor) -> Tensor:
     return (stability / 0.9).clamp(max=1).pow(3).clamp(min=MIN_WEIGHT)
 
 
-def deviation(matches: Matches, squared: Tensor, weight: Tensor) -> Tensor:
-    """Return each edge's robust deviation of a match with unit information, or NaN if it has none to judge by."""
-    stride = 1 + (squared[0].numel() > ENOUGH_CELLS)
-    mass = (say(thin(matches.confidence, stride)) * thin(weight, stride)).flatten(1)
+def deviation(matches: Matches, squared: Tensor, weight: Tensor, stride: int = 1) -> Tensor:
+    """Return each edge's robust deviation of a match with unit information, or NaN if it has none to judge by.
+
+    Every second cell is enough, unless the grids have a `stride` already.
+    """
+    step = 1 + (stride == 1)
+    mass = (say(thin(matches.confidence, step)) * thin(weight, step)).flatten(1)
     usable = mass > 0.3 * mass.amax(1, keepdim=True)
-    errors = torch.where(usable, thin(squared, stride).flatten(1), torch.nan)
+    errors = torch.where(usable, thin(squared, step).flatten(1), torch.nan)
     return errors.nanmedian(1).values.sqrt().clamp(min=MIN_SIGMA)
 
 

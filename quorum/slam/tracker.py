@@ -102,7 +102,7 @@ class Tracker:
         predicted, sigma = guess, torch.inf
         for _ in range(ROUNDS):
             before, squared = sigma, matches.squared_error(predicted)
-            sigma = float(residuals.deviation(matches, squared, weight).nan_to_num(1e3).min())
+            sigma = float(residuals.deviation(matches, squared, weight, stride).nan_to_num(1e3).min())
             if sigma > SETTLED * before:
                 break
             state = ba.solve(replace(problem, sigma=KERNEL_SIGMAS * sigma), state, ITERATIONS, tolerance=1e-2).state

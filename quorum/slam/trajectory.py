@@ -264,7 +264,7 @@ class Trajectory:
         alpha = self.tracker.adjuster.alpha(stable)[source]
         for _ in range(ROUNDS):
             # Frames are independent, so each edge gets its own scale, through the information.
-            sigma = residuals.deviation(matches, matches.squared_error(predicted), weight).nan_to_num(1.0)
+            sigma = residuals.deviation(matches, matches.squared_error(predicted), weight, stride).nan_to_num(1.0)
             information = matches.information / sigma[:, None, None, None].clamp(min=0.5 * graph.sigma).square()
             problem = ba.Problem(
                 batch.source,
