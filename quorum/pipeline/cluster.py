@@ -3,6 +3,8 @@
 import logging
 import math
 import os
+import re
+import socket
 import sys
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -22,6 +24,7 @@ Job = TypeVar("Job")
 Result = TypeVar("Result")
 
 WORKER_THREADS, WORKER_MEMORY = 2, 4e9  # the least that a worker gets by default
+CONNECTING = 10.0  # seconds
 PRIVATE = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system: listen on loopback, and do not look for a route out
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -45,7 +48,7 @@ def share_out(nodes: Sequence[dict[str, float]], jobs: int, workers: int | None,
     if gpu := gpu and any(node.get("GPU") for node in nodes):
         nodes = [node for node in nodes if node.get("GPU")]
     if not nodes:
-        raise QuorumError("the Ray cluster has no node with a free processor; start one first")
+        raise QuorumError("the Ray cluster has no node with a processor for workers; start one first")
     places = (
         node["GPU"] if gpu else min(node["CPU"] / WORKER_THREADS, node["memory"] / WORKER_MEMORY) for node in nodes
     )
@@ -89,6 +92,8 @@ def _start(address: str | None) -> None:
     quiet: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
     if address is not None:
         try:
+            if server := re.fullmatch(r"(?:ray://)?\[?(.+?)\]?:(\d+)", address):  # Ray would retry for many minutes
+                socket.create_connection((server[1], int(server[2])), CONNECTING).close()
             ray.init(address, **quiet)
         except Exception as error:  # a wrong address, version or token each has a class of its own
             raise QuorumError(f"cannot join the Ray cluster at {address}: {_last_line(error)}") from error

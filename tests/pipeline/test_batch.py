@@ -1,6 +1,7 @@
 import json
 import os
 import signal
+import socket
 from contextlib import suppress
 from pathlib import Path
 from threading import Event
@@ -118,6 +119,13 @@ def test_what_cannot_be_a_batch_is_refused_before_ray_starts(tmp_path, monkeypat
         with pytest.raises(QuorumError, match=cause):
             batch.batch(inputs, tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+def test_an_address_without_a_cluster_is_refused():
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        with pytest.raises(QuorumError, match=r"cannot join .*refused"):
+            cluster._start(f"127.0.0.1:{deaf.getsockname()[1]}")
 
 
 def test_a_dead_or_crashed_worker_costs_only_its_job(own_ray):
