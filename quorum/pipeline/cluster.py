@@ -49,15 +49,16 @@ def share_out(nodes: Sequence[dict[str, float]], jobs: int, workers: int | None,
         nodes = [node for node in nodes if node.get("GPU")]
     if not nodes:
         raise QuorumError("the Ray cluster has no node with a processor for workers; start one first")
-    places = (
-        node["GPU"] if gpu else min(node["CPU"] / WORKER_THREADS, node["memory"] / WORKER_MEMORY) for node in nodes
-    )
-    places_by_node = [max(1, int(count)) for count in places]
-    workers = min(jobs, workers or sum(places_by_node))
-    crowds = [math.ceil(workers * count / sum(places_by_node)) for count in places_by_node]
+    places = [max(1, int(node["GPU"] if gpu else _room(node))) for node in nodes]
+    workers = min(jobs, workers or sum(places))
+    crowds = [math.ceil(workers * count / sum(places)) for count in places]
     cpus = min(node["CPU"] / crowd for node, crowd in zip(nodes, crowds, strict=True))
     gpus = min(node["GPU"] / crowd for node, crowd in zip(nodes, crowds, strict=True)) if gpu else 0
     return Share(workers, max(1, int(cpus)), _whole_or_part(cpus), min(1, _whole_or_part(gpus)))
+
+
+def _room(node: dict[str, float]) -> float:
+    return min(node["CPU"] / WORKER_THREADS, node.get("memory", math.inf) / WORKER_MEMORY)
 
 
 def _whole_or_part(amount: float) -> float:

@@ -20,6 +20,7 @@ BAG_SUFFIXES, METADATA = (".bag", ".mcap", ".db3"), "metadata.yaml"
 IMAGE_TYPES = ("sensor_msgs/msg/Image", "sensor_msgs/msg/CompressedImage")
 CAMERA_INFO = "sensor_msgs/msg/CameraInfo"
 COMPRESSED = "/compressed"
+UNREADABLE = "skipped unreadable images"
 BIT_SAMPLES = 8  # frames in which to look for the brightest value
 
 
@@ -54,19 +55,22 @@ class BagReader(Reader):
         with self._open() as bag, closing(bag.messages(bag.topics[self._topic].connections)) as messages:
             position = 0
             try:
-                for connection, recorded, data in messages:
-                    message: Any = bag.deserialize(data, connection.msgtype)
+                for position, (connection, recorded, data) in enumerate(messages):
+                    try:
+                        message: Any = bag.deserialize(data, connection.msgtype)
+                    except Exception:
+                        warn(UNREADABLE, f"frame {position}")
+                        continue
                     stamp = message.header.stamp.sec + message.header.stamp.nanosec / 1e9
                     if not stamp:
                         warn("used the time of recording for images without a stamp", f"frame {position}")
                     yield Picture(position, stamp or recorded / 1e9, partial(self._decode, message, position, warn))
-                    position += 1
-            except Exception:
-                warn("the bag is damaged or cut short; kept the frames before that", f"{position} frames")
+            except Exception:  # as in `_open`
+                warn("the bag is damaged or cut short; kept the frames before that", f"at frame {position}")
 
     def _decode(self, message: Any, position: int, warn: Warn, wanted: Size | None) -> tuple[Size, Image] | None:
         if (decoded := decode_message(message, self._bits, wanted)) is None:
-            warn("skipped unreadable images", f"frame {position}, {encoding_of(message)}")
+            warn(UNREADABLE, f"frame {position}, {encoding_of(message)}")
         return decoded
 
     @contextmanager

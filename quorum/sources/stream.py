@@ -70,7 +70,8 @@ def _until_broken(container: InputContainer, stream: av.VideoStream, reader: Liv
         if isinstance(error, av.ExitError):
             reader.warn(live.STALLED.format(name), f"nothing for {live.PATIENCE:g} s")
         else:
-            reader.warn(f"{name} broke off, which ended the input", str(error.strerror))
+            advice = "; if it is a file, download it first" * ("mp4" in container.format.name)  # which may need seeking
+            reader.warn(f"{name} broke off, which ended the input", f"{error.strerror}{advice}")
         flush: Any = av.Packet()  # brings out the frames that the decoder holds back
         flush.time_base = stream.time_base
         yield flush

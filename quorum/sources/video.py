@@ -97,7 +97,9 @@ class VideoReader(Reader):
                         keyframes += [(packet.pts, number)] * packet.is_keyframe
                     if len(shown) > cue.position + 2 * MAX_REORDER and shown[-2 * MAX_REORDER] * unit > time:
                         break
-        target = min(len(shown) - 1, max(cue.position, bisect_right(shown, time, key=lambda pts: float(pts * unit)) - 1))
+        target = min(
+            len(shown) - 1, max(cue.position, bisect_right(shown, time, key=lambda pts: float(pts * unit)) - 1)
+        )
         before = [(pts, number) for pts, number in keyframes if first.pts < pts <= shown[target]]
         return Entry(before[-1][1], before[-1][0], bisect_left(shown, before[-1][0])) if before else None
 

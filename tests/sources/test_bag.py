@@ -131,6 +131,15 @@ def test_malformed_and_unstamped_images_are_survived(tmp_path):
     assert [warning.split()[0] for warning in source.warnings] == ["used", "skipped"]
 
 
+def test_a_garbled_message_costs_only_its_frame(tmp_path):
+    path = write_bag(tmp_path / "a", {"/image": [raw(ORANGE, "rgb8")] * 3})
+    garble = "UPDATE messages SET data = substr(data, 1, 9) WHERE id = 2"
+    sqlite3.connect(next(path.glob("*.db3"))).executescript(garble).connection.close()
+    source = open_source(path)
+    assert [frame.position for frame in source] == [0, 2]
+    assert source.warnings == ["skipped unreadable images (frame 1)"]
+
+
 def test_a_rectified_image_takes_the_rectified_focal_length(tmp_path):
     path = write_bag(tmp_path / "a.bag", {"/image_rect": [raw(ORANGE, "rgb8")], "/camera_info": [camera_info(100)]})
     assert open_source(path).focal_hint == pytest.approx(45)
