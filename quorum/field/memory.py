@@ -19,9 +19,9 @@ def learn(examples: Iterable[tuple[Tensor, Tensor, Tensor]]) -> Tensor:
         torch.cat([part.flatten(0, 1) for part in parts]) for parts in zip(*examples, strict=True)
     )
     weighted = tokens.T * (weight / (weight.sum() + 1e-6))
-    return torch.linalg.solve(
-        weighted @ tokens + RIDGE * torch.eye(tokens.shape[1], device=tokens.device), weighted @ moving
-    )
+    normal = weighted @ tokens + RIDGE * torch.eye(tokens.shape[1], device=tokens.device)
+    coefficients: Tensor = torch.linalg.solve_ex(normal, weighted @ moving).result  # `solve` would wait for a GPU
+    return coefficients
 
 
 def suspicion(tokens: Tensor, coefficients: Tensor) -> Tensor:

@@ -1,5 +1,8 @@
 """A prior on motion from what a thing is, reached through the open vocabulary."""
 
+from functools import cache
+
+import torch
 from torch import Tensor
 
 SHARPNESS = 100.0  # about SigLIP2's own logit scale
@@ -30,4 +33,9 @@ def movability(language: Tensor, prompt_embeddings: Tensor) -> Tensor:
     `prompt_embeddings` (n, d) are those of `PROMPTS`, in order.
     """
     categories = (SHARPNESS * language @ prompt_embeddings.to(language).T).softmax(-1)
-    return categories @ language.new_tensor(list(MOVABILITY.values()))
+    return categories @ _values(language.device)
+
+
+@cache
+def _values(device: torch.device) -> Tensor:
+    return torch.tensor(list(MOVABILITY.values()), device=device)

@@ -1,5 +1,6 @@
 """Consumer 4: the views vote on every cell, and the verdict shapes its robust kernel."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import torch
@@ -38,9 +39,8 @@ class Affinity(NamedTuple):
     def between(cls, tokens: Tensor, others: Tensor, radius: float = REGION_RADIUS) -> "Affinity":
         """Link unit tokens (rows, columns, c) to similar `others` in the same part of the image."""
         rows, columns = tokens.shape[:2]
-        place = pixel_grid(rows, columns, tokens.device).flatten(0, 1) / (radius * (rows**2 + columns**2) ** 0.5)
-        nearness = torch.cdist(place, place).square_().mul_(-0.5).sub_(REGION_SHARPNESS)
-        score = nearness.addmm_(tokens.flatten(0, 1), others.flatten(0, 1).T, alpha=REGION_SHARPNESS)
+        nearness = _nearness(rows, columns, radius, tokens.device)
+        score = nearness.addmm(tokens.flatten(0, 1), others.flatten(0, 1).T, alpha=REGION_SHARPNESS)
         best, index = score.topk(min(REGION_TOKENS, rows * columns), sorted=False)
         return cls(index.int(), best.exp())
 
@@ -48,3 +48,10 @@ class Affinity(NamedTuple):
         """Return each token's weighted mean of planes (c, rows, columns)."""
         gathered = planes.flatten(1).index_select(1, self.token.flatten()).view(len(planes), *self.token.shape)
         return ((gathered * self.weight).sum(-1) / (self.weight.sum(-1) + 1e-3)).view_as(planes)
+
+
+@lru_cache(2)
+def _nearness(rows: int, columns: int, radius: float, device: torch.device) -> Tensor:
+    """Return the logarithm (tokens, tokens) of the weight that two unrelated tokens have by their places."""
+    place = pixel_grid(rows, columns, device).flatten(0, 1) / (radius * (rows**2 + columns**2) ** 0.5)
+    return torch.cdist(place, place).square_().mul_(-0.5).sub_(REGION_SHARPNESS)

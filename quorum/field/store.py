@@ -1,16 +1,21 @@
 """The field: one compressed grid of embeddings per keyframe, all in one basis that follows the scene."""
 
+from dataclasses import replace
+from functools import lru_cache
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from quorum.field.pca import AffineMap, Basis, Moments
+from quorum.shelf import Shelf, release
 
 LANGUAGE_WEIGHT = 1.5  # pooled language tokens vary far less than structure tokens, and PCA keeps what varies
 REFIT_LOSS = 0.6  # avoidable squared error per token, summed over keyframes, that is worth a refit
 FIRST_NOVELTY = 0.1  # that error for a typical keyframe of a new place, which the first one is
 FAMILIAR = 0.005  # the weight in the basis of a keyframe with no such error
 REFIT_INTERVAL = 16  # the most keyframes whose full tokens are held
+HELD_KEYFRAMES, HELD_BASES = 128, 32  # the latest ones; the others are on disk
 
 
 class Field:
@@ -26,10 +31,12 @@ class Field:
         self._moments: Moments | None = None
         self._language_size = 0
         self._bases: list[Basis] = []
-        self._changes: dict[int, AffineMap] = {}  # from an older version to the present one
+        self._change = lru_cache(HELD_BASES)(self._change_between)
         self._codes: dict[int, tuple[int, Tensor]] = {}  # version, and float16 codes
         self._recent: dict[int, Tensor] = {}
         self._avoidable_loss = 0.0
+        self._shelf, self._reads = Shelf(), 0
+        self._held: list[int] = []  # the frames whose codes are in memory, oldest first
 
     @property
     def version(self) -> int:
@@ -53,25 +60,36 @@ class Field:
         # Counted equally, an hour in one room would crowd a glance into the next out of the basis.
         self._moments.add(tokens.flatten(0, 1), novelty + FAMILIAR)
         if not self._bases or self._avoidable_loss > REFIT_LOSS or len(self._recent) >= REFIT_INTERVAL:
-            self._adopt(self._moments.fit(self.dimensions))
+            self._adopt(self._moments.fit(self.dimensions, self._bases[-1] if self._bases else None))
+        self._held.append(frame)
+        if len(self._held) > HELD_KEYFRAMES:
+            version, codes = self._codes[oldest := self._held.pop(0)]
+            self._codes[oldest] = version, self._shelf.put(codes)
 
     def remove(self, frame: int) -> None:
         """Drop a keyframe's codes. What it taught the basis stays."""
         del self._codes[frame]
         self._recent.pop(frame, None)
+        self._held = [other for other in self._held if other != frame]
 
-    def codes(self, frame: int) -> Tensor:
-        """Return a keyframe's centred float32 codes (h, w, dimensions) in the present basis, leading ones first."""
+    def codes(self, frame: int, leading: int | None = None) -> Tensor:
+        """Return a keyframe's centred float32 codes (h, w, dimensions) in the present basis, or the `leading` ones."""
         version, codes = self._codes[frame]
-        return self.converted(codes.float(), version)
+        self._reads += 1
+        if self._reads % HELD_KEYFRAMES == 0 and len(self._codes) > len(self._held):
+            release()
+        return self.converted(codes.to(self._bases[-1].mean), version, leading)
 
-    def converted(self, codes: Tensor, version: int) -> Tensor:
+    def converted(self, codes: Tensor, version: int, leading: int | None = None) -> Tensor:
         """Return codes (..., dimensions) of an earlier version, or weighted means of them, in the present basis."""
         if version == self.version:
-            return codes
-        if version not in self._changes:
-            self._changes[version] = self._bases[-1].change_from(self._bases[version - 1])
-        return self._changes[version](codes)
+            return codes[..., :leading]
+        change = self._change(version, self.version)
+        return AffineMap(change.matrix[:, :leading], change.offset[:leading])(codes)
+
+    def _change_between(self, old: int, new: int) -> AffineMap:
+        earlier, later = self._bases[old - 1], self._bases[new - 1]
+        return later.change_from(replace(earlier, components=earlier.components.to(later.mean)))
 
     def decoder(self) -> AffineMap:
         """Return the map from present codes to language tokens, whose length is then near 1 but not exactly."""
@@ -89,5 +107,7 @@ class Field:
         for frame, tokens in self._recent.items():
             self._write(frame, tokens)
         self._recent.clear()
-        self._changes.clear()
+        if len(self._bases) > HELD_BASES:
+            old = self._bases[-1 - HELD_BASES]
+            self._bases[-1 - HELD_BASES] = replace(old, components=self._shelf.put(old.components))
         self._avoidable_loss = 0.0

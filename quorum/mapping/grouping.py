@@ -8,7 +8,6 @@ from scipy.spatial import KDTree
 from torch import Tensor
 from torch.nn import functional as F
 
-from quorum.field.store import Field
 from quorum.geometry.view import Footage
 from quorum.mapping.backdrop import restored
 from quorum.mapping.boxes import SAMPLES, fit_box
@@ -46,11 +45,11 @@ SMALL, LINK, OFFCUT = 300, 1.8, 0.5
 STRAY = 0.03  # what a voxel that is named otherwise counts in a box
 
 
-def group(world: "Map", footage: Footage | None, field: Field | None, encoder: Encoder | None) -> "Map":
+def group(world: "Map", footage: Footage | None = None, encoder: Encoder | None = None) -> "Map":
     """Return the map with its voxels grouped into things and surfaces, numbered from the largest.
 
     With footage and an encoder that describes crops, things are named from their best views as well as their voxels.
-    The voxels carry all that is needed of `field`. Those of flat surfaces are mended, so their number changes.
+    The voxels of flat surfaces are mended, so their number changes.
     """
     if not world.searchable or len(world.members) < MIN_VOXELS:
         return world

@@ -118,7 +118,7 @@ class Map:
         """Read a map that `save` wrote, in this or an earlier release."""
         fields, version = storage.read(Path(path))
         world = cls(**fields)
-        return group(world, None, None, None) if version == 1 else world  # which had voxels, but no objects
+        return group(world) if version == 1 else world  # which had voxels, but no objects
 
 
 def build_map(views: Sequence[DepthView], camera: Camera, field: Field | None, max_voxels: int = 300_000) -> Map:

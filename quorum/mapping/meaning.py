@@ -1,7 +1,9 @@
 """What a description asks for: the categories that satisfy it, those that compete with it, and its own words."""
 
+import math
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 
 import torch
 from torch import Tensor
@@ -9,7 +11,7 @@ from torch.nn import functional as F
 
 from quorum.errors import QuorumError
 from quorum.field.vocabulary import CATEGORIES, KINDS
-from quorum.mapping.naming import category_embeddings, centred_embeddings, sentence
+from quorum.mapping.naming import INDEX, category_embeddings, centred_embeddings, sentence
 from quorum.models import text_encoder
 from quorum.models.text import canonical
 
@@ -41,41 +43,49 @@ PARAPHRASE_FIT, UNRELATED_FIT = 0.06, 0.1  # needed by words that name no catego
 class Meaning:
     """A description in the language space."""
 
-    wanted: Tensor  # (w, d): its own words, then the categories that satisfy it
-    rivals: Tensor  # (r, d): all other categories
-    condition: tuple[Tensor, float] | None = None  # a direction (d,), and how far along it a match must lie
+    model: str
+    words: Tensor  # (d,)
+    meant: Tensor  # (c,) bool: the categories that satisfy it; all others are rivals
+    least: float = -math.inf  # the cosine with `words` that a match needs, beyond that with `plain` if there is one
+    plain: Tensor | None = None  # (d,) the name without what qualifies it
 
     def scores(self, features: Tensor) -> Tensor:
-        """Return how well unit features (n, d) match, in (0, 1). Over 0.5 is a match.
+        """Return how well unit features (n, d) match, in (0, 1). Over 0.5 is a match."""
+        fits, literal = features @ category_embeddings(self.model).T, features @ self.words
+        kind, rival = (fits.masked_fill(out, -1).amax(1) for out in (~self.meant, self.meant))
+        return self.weighed(literal, kind, rival, 0 if self.plain is None else features @ self.plain)
+
+    def weighed(self, literal: Tensor, kind: Tensor, rival: Tensor, plain: Tensor | float) -> Tensor:
+        """Return scores from the cosines (n,) with the words, the best category meant, the best rival, and `plain`.
 
         The evidence is the cosine with what is wanted, plus its lead over the best rival. Cosine alone lets a keyboard
         pass for a piano, and the lead alone lets a blank wall pass for anything.
         """
-        fits = features @ self.wanted.T
-        fit = fits.amax(1)
-        lead = fit - (features @ self.rivals.T).amax(1)
-        evidence = fit.lerp(fits[:, 0], LITERAL) + LEAD_WEIGHT * lead - EVIDENCE_NEEDED
-        if self.condition:
-            direction, least = self.condition
-            evidence = evidence.minimum(LEAD_WEIGHT * (features @ direction - least))
-        return (evidence / EVIDENCE_SCALE).sigmoid()
+        fit = literal.maximum(kind)
+        evidence = fit.lerp(literal, LITERAL) + LEAD_WEIGHT * (fit - rival) - EVIDENCE_NEEDED
+        return (evidence.minimum(LEAD_WEIGHT * (literal - plain - self.least)) / EVIDENCE_SCALE).sigmoid()
 
 
 def meaning(text: str, model: str) -> Meaning:
     """Read a description as a known name ("chairs"), a qualified one ("a blue book") or a paraphrase."""
-    words, known = phrase(text), category_embeddings(model)
-    condition = None
+    words = phrase(text)
     if name := known_name(words):
-        kinds, (query,) = KINDS[name], text_encoder(model).encode([sentence(name)])
-    elif name := _head(words):
-        kinds, (query, plain) = KINDS[name], text_encoder(model).encode([sentence(words), sentence(name)])
-        condition = query - plain, -QUALIFIER_SLACK
-    else:
-        (query,) = text_encoder(model).encode([sentence(words)])
-        kinds = _related(query, model)
-        condition = query, PARAPHRASE_FIT if kinds else UNRELATED_FIT
-    meant = torch.tensor([category.name in kinds for category in CATEGORIES])
-    return Meaning(torch.cat([query[None], known[meant]]), known[~meant], condition)
+        return Meaning(model, _embedded(name, model), _mask(KINDS[name]))
+    query = _embedded(words, model)
+    if name := _head(words):
+        plain = category_embeddings(model)[INDEX[name]] if name in INDEX else _embedded(name, model)
+        return Meaning(model, query, _mask(KINDS[name]), -QUALIFIER_SLACK, plain)
+    kinds = _related(query, model)
+    return Meaning(model, query, _mask(kinds), PARAPHRASE_FIT if kinds else UNRELATED_FIT)
+
+
+@lru_cache(256)  # a viewer asks for the objects and then for the voxels
+def _embedded(words: str, model: str) -> Tensor:
+    return text_encoder(model).encode([sentence(words)])[0]
+
+
+def _mask(kinds: frozenset[str]) -> Tensor:
+    return torch.tensor([category.name in kinds for category in CATEGORIES])
 
 
 def phrase(text: str) -> str:

@@ -6,35 +6,30 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from quorum.mapping.heat import index_of, object_pulls
 from quorum.mapping.meaning import meaning
-from quorum.mapping.naming import INDEX, is_surface, surface_directions
 from quorum.mapping.objects import MapObject
 
 if TYPE_CHECKING:
     from quorum.mapping.map import Map
 
 MATCH = 0.5
-POOLING = 0.6  # the share of a voxel's embedding that comes from its object
-SURFACE_PULL = 0.4  # towards the name of a surface: beside a thing, the field speaks only of the thing
 SUPPORT_POWER = 0.1  # lets a well-seen object outrank a scrap that matches a little better
-CHUNK = 16384
 
 
 def voxel_language(world: "Map", voxels: Tensor | slice) -> Tensor:
     """Return the map's best unit language embeddings (m, d) of some voxels: their own, blended with their object's."""
     own = F.normalize(world.decoder(world.voxels.codes[voxels].float()), dim=-1)
-    pulls = own.new_zeros(1 + max((thing.id for thing in world.objects), default=0), own.shape[1])
-    for thing in world.objects:
-        pulls[thing.id] = POOLING / (1 - POOLING) * thing.feature
-        if is_surface(thing.label):
-            pulls[thing.id] += SURFACE_PULL * surface_directions(str(world.encoder))[INDEX[thing.label]]
-    return F.normalize(own + pulls[world.members[voxels]], dim=-1)
+    return F.normalize(own + object_pulls(world)[world.members[voxels]], dim=-1)
 
 
 def voxel_relevance(world: "Map", text: str) -> Tensor:
     """Return how well each voxel matches the text, (n,) in (0, 1). Over 0.5 is a match."""
-    query, chunks = meaning(text, str(world.encoder)), torch.arange(len(world.members)).split(CHUNK)
-    return torch.cat([query.scores(voxel_language(world, chunk)) for chunk in chunks])
+    query, index = meaning(text, str(world.encoder)), index_of(world)
+    # A category that is not among a voxel's leaders fits no better than the last of them, and seldom decides.
+    rival = index.best(~query.meant).maximum(index.fits[-1])
+    plain = 0 if query.plain is None else index.cosines(world, query.plain)
+    return query.weighed(index.cosines(world, query.words), index.best(query.meant), rival, plain)
 
 
 def find_objects(world: "Map", text: str) -> list[tuple[MapObject, float]]:

@@ -1,5 +1,7 @@
 """Keeping language tokens to the regions that they lie in."""
 
+from functools import lru_cache
+
 import cv2
 import numpy as np
 import torch
@@ -37,18 +39,20 @@ def pool(language: Tensor, structure: Tensor, image: NDArray[np.uint8]) -> Tenso
     """
     rows, columns = structure.shape[:2]
     small = cv2.resize(image, (columns, rows), interpolation=cv2.INTER_AREA).astype(np.float32) / 255
-    colours = torch.from_numpy(cv2.cvtColor(small, cv2.COLOR_RGB2Lab)).flatten(0, 1).to(structure.device)
-    colours = colours * colours.new_tensor([LIGHTNESS, 1, 1])
+    lab = cv2.cvtColor(small, cv2.COLOR_RGB2Lab) * np.array([LIGHTNESS, 1, 1], np.float32)
+    colours = torch.from_numpy(lab).flatten(0, 1).to(structure.device, non_blocking=True)
     apart = torch.cdist(colours, colours)
-    logits = STRUCTURE_SHARPNESS * likeness(structure.flatten(0, 1)) - COLOUR_SHARPNESS / (apart.mean() + 1) * apart
+    logits = apart.mul_(-COLOUR_SHARPNESS / (apart.mean() + 1))
+    logits.add_(likeness(structure.flatten(0, 1)), alpha=STRUCTURE_SHARPNESS)
     # Resampling the weights to the coarser grid costs a third as much as resampling the tokens to the finer one.
-    down, across = (_interpolation(language.shape[axis], structure.shape[axis]).to(logits) for axis in (0, 1))
+    down, across = (_interpolation(language.shape[axis], structure.shape[axis], logits.device) for axis in (0, 1))
     weights = (down.T @ (logits.softmax(-1).unflatten(1, (rows, columns)) @ across)).flatten(1)
     # Every token tells of the whole scene too, and on a blank wall that drowns what it says of itself.
     pooled = (weights - CONTEXT / weights.shape[1]) @ language.flatten(0, 1)
     return F.normalize(pooled, dim=-1).unflatten(0, (rows, columns))
 
 
-def _interpolation(source: int, target: int) -> Tensor:
+@lru_cache(4)
+def _interpolation(source: int, target: int, device: torch.device) -> Tensor:
     """Return the matrix (target, source) that resamples a row of cells linearly."""
-    return F.interpolate(torch.eye(source)[None], target, mode="linear")[0].T
+    return F.interpolate(torch.eye(source, device=device)[None], target, mode="linear")[0].T

@@ -14,17 +14,16 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional as F
 
 from quorum.errors import QuorumError
 from quorum.models import hub
+from quorum.models.transformer import Branch, Layers, Weights
 
-WIDTH, HEADS, LAYERS, CONTEXT = 768, 12, 12, 64
-NORM_EPSILON = 1e-6
+WIDTH, BLOCKS, CONTEXT = 768, 12, 64
 BATCH = 16
 PUNCTUATION = str.maketrans("_", " ", string.punctuation.replace("_", ""))
-TORCH_NAMES = {"attn.": "self_attn.", "mlp.c_fc": "linear1", "mlp.c_proj": "linear2", "ln_": "norm"}
 
 
 def canonical(text: str) -> str:
@@ -35,11 +34,6 @@ def canonical(text: str) -> str:
 def cache_folder() -> Path:
     """Return the folder of cached vocabularies. Deleting it loses nothing but time."""
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "quorum"
-
-
-def _gelu(values: Tensor) -> Tensor:
-    # As a plain function: given nn.GELU, torch's fused layer would drop the approximation that the model learnt with.
-    return F.gelu(values, approximate="tanh")
 
 
 class TextEncoder:
@@ -64,7 +58,8 @@ class TextEncoder:
         fast = len(texts) > BATCH and hub.fast_dtype(self.device) == torch.bfloat16
         with torch.autocast(self.device.type, torch.bfloat16, enabled=fast):
             last = [self._layers((words[ids] + positions).to(self.device))[:, -1] for ids in inverse.split(BATCH)]
-        return F.normalize(self._head(torch.cat(last).float()), dim=-1)
+        norm, projection = self._head
+        return F.normalize(F.linear(norm.normalise(torch.cat(last).float()), *projection), dim=-1)
 
     def encode_cached(self, texts: Sequence[str]) -> Tensor:
         """Return `encode(texts)` from the user's cache, computing and storing it if it is not there."""
@@ -99,23 +94,14 @@ class TextEncoder:
         return Tokenizer.from_file(str(hub.fetch(self.language_model, "tokenizer.json")))
 
     @cached_property
-    def _layers(self) -> nn.Module:
-        weights = hub.read_weights(self._checkpoint, "text.transformer.resblocks.")
-        for old, new in TORCH_NAMES.items():
-            weights = {name.replace(old, new): tensor for name, tensor in weights.items()}
-        layers = nn.Sequential()
-        for _ in range(LAYERS):
-            layers.append(
-                nn.TransformerEncoderLayer(
-                    WIDTH, HEADS, 4 * WIDTH, 0.0, _gelu, NORM_EPSILON, batch_first=True, norm_first=True, device="meta"
-                )
-            )
-        layers.load_state_dict(weights, assign=True)
-        return layers.eval().to(self.device)
+    def _layers(self) -> Layers:
+        stored, branches = hub.read_weights(self._checkpoint, "text.transformer.resblocks."), []
+        for block in range(BLOCKS):
+            branches.append(Branch.named(stored, f"{block}.", "ln_1.", "attn.in_proj_", "attention", "attn.out_proj."))
+            branches.append(Branch.named(stored, f"{block}.", "ln_2.", "mlp.c_fc.", "tanh gelu", "mlp.c_proj."))
+        return Layers(branches, self.device, torch.float32)
 
     @cached_property
-    def _head(self) -> nn.Module:
-        head = nn.Sequential(nn.LayerNorm(WIDTH, NORM_EPSILON, device="meta"), nn.Linear(WIDTH, WIDTH, device="meta"))
-        for layer, prefix in zip(head, ("text.ln_final.", "text.text_projection."), strict=True):
-            layer.load_state_dict(hub.read_weights(self._checkpoint, prefix), assign=True)
-        return head.to(self.device)
+    def _head(self) -> list[Weights]:
+        parts = (hub.read_weights(self._checkpoint, prefix) for prefix in ("text.ln_final.", "text.text_projection."))
+        return [Weights(**part).to(self.device, torch.float32) for part in parts]

@@ -105,13 +105,12 @@ class Siglip(_Tower):
 
 
 def _perceptron(stored: Mapping[str, Tensor], prefix: str, norm: str) -> Branch:
-    gain, first, second = (Weights.named(stored, prefix + name) for name in (norm, "mlp.fc1.", "mlp.fc2."))
-    return Branch(gain, first, "gelu", second)
+    return Branch.named(stored, prefix, norm, "mlp.fc1.", "gelu", "mlp.fc2.")
 
 
 def _siglip_block(stored: Mapping[str, Tensor], prefix: str) -> list[Branch]:
-    norm, first, second = (Weights.named(stored, prefix + name) for name in ("norm1.", "attn.qkv.", "attn.proj."))
-    return [Branch(norm, first, "attention", second), _perceptron(stored, prefix, "norm2.")]
+    attention = Branch.named(stored, prefix, "norm1.", "attn.qkv.", "attention", "attn.proj.")
+    return [attention, _perceptron(stored, prefix, "norm2.")]
 
 
 def _dino_block(stored: Mapping[str, Tensor], prefix: str) -> list[Branch]:

@@ -11,6 +11,7 @@ from torch.nn import functional as F
 from quorum.native.network import HEAD
 
 EPSILON = 1e-6
+Middle = Literal["attention", "gelu", "tanh gelu"]
 
 
 class Weights(NamedTuple):
@@ -39,8 +40,16 @@ class Branch:
 
     norm: Weights
     first: Weights
-    middle: Literal["attention", "gelu", "tanh gelu"]
+    middle: Middle
     second: Weights
+
+    @classmethod
+    def named(
+        cls, tensors: Mapping[str, Tensor], prefix: str, norm: str, first: str, middle: Middle, second: str
+    ) -> "Branch":
+        """Return the branch whose parts have these names in a checkpoint, after a common `prefix`."""
+        gain, before, after = (Weights.named(tensors, prefix + name) for name in (norm, first, second))
+        return cls(gain, before, middle, after)
 
 
 class Layers:

@@ -44,7 +44,7 @@ def assemble(solved: Solved, stack: Stack, stopwatch: Stopwatch) -> tuple[Map, S
     with stopwatch("voxels"):
         world = replace(build_map(evidence.views, solved.camera, embeddings), ground=ground)
     with stopwatch("objects"):
-        world = group(world, footage, embeddings, stack.encoder)
+        world = group(world, footage, stack.encoder)
     with stopwatch("motion"):
         world = evidence.attach(world, stack.encoder)
     with stopwatch("gravity and scale"):

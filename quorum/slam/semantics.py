@@ -18,6 +18,7 @@ from quorum.models import Encoder
 from quorum.slam.graph import Edge, Keyframe
 
 CACHED_KEYFRAMES = 64
+CHANNELS = 128  # tracking compares the leading codes; the others serve to name things
 
 
 class Semantics:
@@ -44,7 +45,7 @@ class Semantics:
         return self._tokens(frame, self.field.version)
 
     def _read(self, frame: int, _version: int) -> Tensor:
-        return functional.normalize(self.field.codes(frame), dim=-1)
+        return functional.normalize(self.field.codes(frame, CHANNELS), dim=-1)
 
     def descriptor(self, keyframe: Keyframe) -> Tensor:
         """Return the pooled embedding of what stands still in a keyframe."""

@@ -47,7 +47,7 @@ class Wall:
             language = torch.where(self.poster(x, 32, 24)[..., None], embedding("poster"), embedding("wall"))
             field.add(frame, language[..., :8], language)
             views.append(self.view(frame, x, scale))
-        return group(build_map(views, self.camera, field), None, None, None)
+        return group(build_map(views, self.camera, field))
 
 
 @pytest.fixture

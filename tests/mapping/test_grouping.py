@@ -95,7 +95,7 @@ def filmed():
 
 @pytest.fixture(scope="module")
 def room(filmed):
-    return group(*filmed, None, SeesCups())
+    return group(*filmed, SeesCups())
 
 
 def labelled(world, label):
@@ -123,7 +123,7 @@ def test_boxes_and_best_views_are_where_the_things_are(room):
 
 
 def test_only_a_crop_names_what_is_too_small_for_the_field(filmed, room):
-    plain = group(filmed[0], None, None, None)
+    plain = group(filmed[0])
     assert not labelled(plain, "cup")
     assert len(labelled(plain, "chair")) == 2
     voxels = (room.members == labelled(room, "cup")[0].id).nonzero()[:, 0]
@@ -139,15 +139,15 @@ def test_two_chairs_are_two_answers_and_a_mover_needs_no_voxels(room):
 
 
 def test_the_same_map_gives_the_same_objects_in_any_frame_and_units(filmed, room):
-    assert torch.equal(group(*filmed, None, SeesCups()).members, room.members)
+    assert torch.equal(group(*filmed, SeesCups()).members, room.members)
     change = Similarity(placed([0.9, 0.4, -1.1], [5, -3, 2]), 0.01)
-    moved = group(filmed[0].transformed(change), filmed[1], None, SeesCups())
+    moved = group(filmed[0].transformed(change), filmed[1], SeesCups())
     assert sorted(thing.label for thing in moved.objects) == sorted(thing.label for thing in room.objects)
     assert moved.objects[0].box.axes[2] == pytest.approx(moved.ground.up, abs=1e-5)
 
 
 def test_one_view_with_no_ground_is_enough():
-    world = group(replace(film([0.0])[0], ground=None), None, None, None)
+    world = group(replace(film([0.0])[0], ground=None))
     best = sorted(thing.box.centre[0] for thing, _ in find_objects(world, "chair")[:2])
     assert best == pytest.approx([-1.15, -0.53], abs=0.1)
 
@@ -157,12 +157,12 @@ def test_scattered_voxels_are_no_objects(filmed, count):
     world, footage = filmed
     kept = torch.zeros_like(world.members).bool()
     kept[torch.linspace(0, len(kept) - 1, count).long()] = True
-    assert group(world.keeping(kept), footage, None, SeesCups()).objects == ()
+    assert group(world.keeping(kept), footage, SeesCups()).objects == ()
 
 
 def test_a_map_without_embeddings_is_left_alone(filmed):
     world = build_map(filmed[0].views, CAMERA, None)
-    assert group(world, None, None, None) is world
+    assert group(world) is world
 
 
 def test_a_wall_is_continued_where_a_fat_outline_hid_it_but_not_across_a_doorway():
@@ -180,7 +180,7 @@ def test_a_wall_is_continued_where_a_fat_outline_hid_it_but_not_across_a_doorway
         return -F.max_pool2d(-depth.where(box == 5, 100)[None], 7, 1, 3)[0].maximum(-depth)
 
     world = film([-0.6], boxes, fatten)[0]
-    mended = group(world, None, None, None)
+    mended = group(world)
 
     def count(of, left, right):
         x, y, z = of.centres.T
@@ -199,7 +199,7 @@ def test_a_rug_stays_whole_and_floor_that_the_field_calls_a_table_is_floor():
         ("table", (140, 112, 75), (0.3, 0.8, 0), (1.2, 1.5, 0.002)),  # its shadow
         ("table", (30, 30, 30), (0.5, 1.0, 0), (1.0, 1.3, 0.9)),
     ]
-    world = group(film([-0.7, 0.0, 0.6], boxes)[0], None, None, None)
+    world = group(film([-0.7, 0.0, 0.6], boxes)[0])
     (rug,), (table,) = labelled(world, "rug"), labelled(world, "table")
     assert rug.box.extent[:2] == pytest.approx((1, 1), abs=0.12)
     assert table.box.extent[:2] == pytest.approx((0.5, 0.3), abs=0.1)
@@ -208,10 +208,7 @@ def test_a_rug_stays_whole_and_floor_that_the_field_calls_a_table_is_floor():
 def test_a_ceiling_that_depth_laid_on_the_wall_is_level_again():
     wall, strip = (*ROOM[1][:3], (3, 2.1, 1.85)), ("ceiling", ROOM[1][1], (-2, 2, 1.85), (3, 2.1, 2.0))
     world = group(
-        film([-0.3, 0.3], [ROOM[0], wall, strip], spoil=lambda depth, _: depth.where(depth < 99, torch.nan))[0],
-        None,
-        None,
-        None,
+        film([-0.3, 0.3], [ROOM[0], wall, strip], spoil=lambda depth, _: depth.where(depth < 99, torch.nan))[0]
     )
     (ceiling,) = labelled(world, "ceiling")
     assert ceiling.box.centre[2] == pytest.approx(1.88, abs=0.05)
@@ -223,7 +220,7 @@ def test_a_ceiling_that_depth_laid_on_the_wall_is_level_again():
 def test_clothes_that_stand_on_each_other_are_a_person(aside, labels):
     legs = ("trousers", (30, 30, 90), (-0.2, 1.0, 0), (0.2, 1.2, 0.8))
     trunk = ("jacket", (200, 160, 30), (aside - 0.25, 1.0, 0.8), (aside + 0.25, 1.2, 1.45))
-    world = group(film([-0.3, 0.3], [*ROOM[:2], legs, trunk])[0], None, None, None)
+    world = group(film([-0.3, 0.3], [*ROOM[:2], legs, trunk])[0])
     assert sorted(thing.label for thing in world.objects if not naming.is_surface(thing.label)) == labels
     assert len(find_objects(world, "person")) == 1 - aside
 

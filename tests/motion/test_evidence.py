@@ -16,7 +16,7 @@ from quorum.motion.observation import calibration
 
 def assemble(scene, views=None):
     evidence = observe(scene.views, scene.footage, scene.field, PatchMatcher())
-    static = group(build_map(views or evidence.views, scene.footage.camera, scene.field), None, scene.field, None)
+    static = group(build_map(views or evidence.views, scene.footage.camera, scene.field))
     return SimpleNamespace(views=evidence.views, static=static, world=evidence.attach(static, None))
 
 
