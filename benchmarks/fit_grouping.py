@@ -21,7 +21,7 @@ from torch.nn import functional as F
 import quorum
 from quorum.mapping import Map
 from quorum.mapping.frame import level_axes
-from quorum.mapping.instances import LIKELY, SURE, WEIGHTS, code_naming, cues, instances
+from quorum.mapping.instances import LIKELY, SURE, WEIGHTS, code_naming, cues, instances, surface_odds
 from quorum.mapping.patches import patches
 from quorum.mapping.regions import totals
 from quorum.mapping.sightings import located, sampled
@@ -54,7 +54,7 @@ def examples(world: Map, room: Path) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
     flat = torch.isin(torch.arange(len(sizes)), torch.tensor([t["id"] for t in truths if t["class"] in SURFACES]))
     regions = patches(world, level_axes(world.ground, world.views.T_world_camera))
     for level in (*SURE, *LIKELY):
-        surface, known = cues(regions, code_naming(world))
+        surface, known = cues(regions, surface_odds(regions, code_naming(world)))
         pairs = regions.by_size()
         small, large = totals(F.one_hot(ids).float(), regions.of, len(regions)).argmax(1)[pairs].T
         at_stake = regions.sizes[pairs[:, 0]]

@@ -64,12 +64,14 @@ DEVICE Whole load_words(const int32_t* from) {
 DEVICE void store_words(int32_t* to, Whole x) { memcpy(to, &x, sizeof x); }
 
 // The products of PAIR tokens (words, TILE) with ROWS rows of signed bytes. A word is four consecutive bytes.
-template <bool fused>
+// Rows that are `streamed` come from main memory, so the next ROWS are asked for meanwhile.
+template <bool fused, bool streamed = false>
 DEVICE void multiply(const int32_t* tokens, const int32_t* rows, int64_t row_stride, int64_t word_stride,
                      int64_t words, Whole (&sums)[ROWS][2]) {
   UNROLL for (int r = 0; r < ROWS; ++r) sums[r][0] = sums[r][1] = Whole{};
   for (int64_t w = 0; w < words; ++w) {
     const Whole first = load_words(tokens + w * TILE), second = load_words(tokens + w * TILE + LANES);
+    if (streamed) __builtin_prefetch(rows + ROWS * (row_stride + w), 0, 2);
     UNROLL for (int r = 0; r < ROWS; ++r) {
       const Whole word = rows[r * row_stride + w * word_stride] + Whole{};
       sums[r][0] = add_products<fused>(sums[r][0], first, word);
@@ -138,7 +140,9 @@ DEVICE void quantise(const Dense& a, int64_t item) {
     scale = exponential(-0.5f * logarithm(variance + float(a.epsilon)));
   }
   for (int64_t group = 0; group < a.inputs; group += HEAD) {
-    for (int64_t c = group; c < group + HEAD; ++c) x[c] = (load(input + c * TILE) - mean) * (a.normalise ? a.gain[c] : 1);
+    for (int64_t c = group; c < group + HEAD; ++c) {
+      x[c] = a.normalise ? (load(input + c * TILE) - mean) * a.gain[c] : load(input + c * TILE);
+    }
     largest = at_least(mix(x + group), largest);
   }
   const Real inverse = float(ZERO<fused> - 1) / largest;
@@ -156,7 +160,8 @@ DEVICE void project(const Dense& a, int64_t item) {
   for (int64_t row = first; row < first + OUTPUTS; row += ROWS) {
     for (int lane = 0; lane < TILE; lane += PAIR) {
       Whole sums[ROWS][2];
-      multiply<fused>(a.words + tile * words * TILE + lane, a.weights + row * words, words, 1, words, sums);
+      const int32_t* tokens = a.words + tile * words * TILE + lane;
+      multiply<fused, true>(tokens, a.weights + row * words, words, 1, words, sums);
       UNROLL for (int n = 0; n < 2 * ROWS; ++n) {
         const int r = n / 2, at = lane + n % 2 * LANES;
         const float* own = a.rows + 3 * (row + r);

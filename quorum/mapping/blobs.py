@@ -14,11 +14,14 @@ from torch import Tensor
 from quorum.geometry.pose import transform
 from quorum.geometry.view import Footage
 from quorum.mapping.patches import LIGHTNESS
+from quorum.mapping.sightings import shown
 
 if TYPE_CHECKING:
     from quorum.mapping.map import Map
 
 STRIDE, FEW = 2, 12  # every other keyframe is searched, unless there are few
+ENOUGH, NEARER = 8, 1.5  # searches of one place, after which only a view that is this much nearer adds anything
+SAMPLES, FRESH = 4096, 0.2  # voxels that stand for the places, and the share of those in a view that it must add to
 MIN_AREA, MAX_AREA = 30, 1200  # pixels of the working image
 STEP, VARIATION = 5, 0.5  # of the stable regions: grey levels, and the change of area over them
 MIN_FILL, MIN_WIDTH = 0.4, 3  # of the least rectangle around a blob: its share, and pixels
@@ -53,12 +56,11 @@ def salient(world: "Map", footage: Footage, allowed: Tensor) -> list[list[Blob]]
     if not allowed.any():
         return []
     tree = KDTree(world.centres.numpy())
-    views = range(0, len(world.views), STRIDE if len(world.views) > FEW else 1)
-    blobs = [blob for view in views for blob in _blobs(world, footage, view, tree, allowed)]
+    blobs = [blob for view in _searched(world, allowed) for blob in _blobs(world, footage, view, tree, allowed)]
     if not blobs:
         return []
     blobs.sort(key=lambda blob: -blob.salience)
-    centres = torch.stack([world.centres[blob.voxels].median(0).values for blob in blobs]).numpy()
+    centres = np.stack([np.sort(tree.data[blob.voxels.numpy()], 0)[(len(blob.voxels) - 1) // 2] for blob in blobs])
     taken, things = set[int](), []
     nearby = KDTree(centres)
     for index, centre in enumerate(centres):
@@ -71,40 +73,55 @@ def salient(world: "Map", footage: Footage, allowed: Tensor) -> list[list[Blob]]
     return sorted(things, key=lambda sightings: -sum(blob.salience for blob in sightings[:3]))
 
 
+def _searched(world: "Map", allowed: Tensor) -> Iterator[int]:
+    """Yield the views that show allowed voxels, but not those that only repeat what others show."""
+    points = world.centres[allowed][:: 1 + int(allowed.sum()) // SAMPLES]
+    searches, nearest = torch.zeros(len(points)), torch.full((len(points),), torch.inf)
+    for view in range(0, len(world.views), STRIDE if len(world.views) > FEW else 1):
+        _, (depth,), (seen,) = shown(world, points, torch.tensor([view]))
+        if (seen & ((searches < ENOUGH) | (NEARER * depth < nearest))).sum() > FRESH * seen.sum():
+            searches, nearest = searches + seen, nearest.minimum(depth).where(seen, nearest)
+            yield view
+
+
 def _blobs(world: "Map", footage: Footage, view: int, tree: KDTree, allowed: Tensor) -> Iterator[Blob]:
     image, disparity = footage.images[int(world.views.frames[view])], world.views.disparity[view]
-    found = list(outlines(image))
-    if not found:
+    regions, colours = outlines(image)
+    if not regions:
         return
-    samples = [pixels[:: 1 + len(pixels) // 100] for pixels, _ in found]
+    samples = [pixels[:: 1 + len(pixels) // 100] for pixels in regions]
     pixels = torch.from_numpy(np.concatenate(samples))
     x, y = (pixels * torch.tensor(disparity.shape[::-1]) // torch.tensor(image.shape[1::-1])).T
     points = footage.camera.unproject(pixels.float()) / disparity[y, x, None]
     points = transform(world.views.T_world_camera[view].float(), points).nan_to_num(1e30, 1e30, 1e30)
-    nearest = torch.from_numpy(tree.query(points.numpy(), distance_upper_bound=NEAR * world.voxel_size)[1])
-    for (outline, salience), voxels in zip(found, nearest.split([len(sample) for sample in samples]), strict=True):
-        if allowed[voxels[voxels < tree.n]].sum() > len(voxels) / 2:
-            yield Blob(view, outline, salience, voxels[voxels < tree.n].unique())
+    nearest = tree.query(points.numpy(), distance_upper_bound=NEAR * world.voxel_size)[1]
+    permitted = np.append(allowed.numpy(), False)
+    for region, voxels in zip(regions, np.split(nearest, np.cumsum(list(map(len, samples)))[:-1]), strict=True):
+        if 2 * np.count_nonzero(permitted[voxels]) > len(voxels) and (salience := standing_out(region, colours)):
+            yield Blob(view, region, salience, torch.from_numpy(np.unique(voxels[voxels < tree.n])))
 
 
-def outlines(image: NDArray[np.uint8]) -> Iterator[tuple[NDArray[np.int32], float]]:
-    """Yield the pixels (m, 2) of the compact regions of an RGB image that stand out, and their salience in (0, 1]."""
+def outlines(image: NDArray[np.uint8]) -> tuple[list[NDArray[np.int32]], NDArray[np.float32]]:
+    """Return the pixels (m, 2) of each stable region of an RGB image, and the colours in which they are compared."""
     lab = cv2.cvtColor(image, cv2.COLOR_RGB2Lab)
-    colours = lab * np.array([LIGHTNESS / 2.55, 1, 1], np.float32)
-    regions, boxes = cv2.MSER.create(STEP, MIN_AREA, MAX_AREA, VARIATION, 0.3).detectRegions(lab[..., 0].copy())
-    for region, (left, top, width, height) in zip(regions, boxes, strict=True):
-        pixels = np.asarray(region, np.int32)
-        corner = np.array([left, top]) - RING
-        window = colours[max(corner[1], 0) : top + height + RING, max(corner[0], 0) : left + width + RING]
-        sides = cv2.minAreaRect(pixels)[1]
-        fill = len(pixels) / ((sides[0] + 1) * (sides[1] + 1))
-        if window.shape[:2] != (height + 2 * RING, width + 2 * RING) or min(sides) < MIN_WIDTH or fill < MIN_FILL:
-            continue
-        outside = np.ones(window.shape[:2], np.uint8)
-        outside[tuple((pixels - corner).T[::-1])] = 0
-        distance = cv2.distanceTransform(outside, cv2.DIST_L2, 3)
-        ring = window[(distance > MARGIN) & (distance <= RING)] - window[distance == 0].mean(0)
-        rank = int(ALIKE * len(ring))
-        contrast = float(np.partition(np.square(ring).sum(1), rank)[rank]) ** 0.5
-        if contrast > MIN_CONTRAST:
-            yield pixels, min(contrast / FULL_CONTRAST, 1) * (len(pixels) / MAX_AREA) ** SIZE_POWER
+    regions = cv2.MSER.create(STEP, MIN_AREA, MAX_AREA, VARIATION, 0.3).detectRegions(lab[..., 0].copy())[0]
+    colours = lab.astype(np.float32) * np.array([LIGHTNESS / 2.55, 1, 1], np.float32)
+    return [np.asarray(region, np.int32) for region in regions], colours
+
+
+def standing_out(pixels: NDArray[np.int32], colours: NDArray[np.float32]) -> float:
+    """Return how far, in [0, 1], pixels (m, 2) stand out from the colours (h, w, 3) around them; 0 unless compact."""
+    (left, top, width, height), sides = cv2.boundingRect(pixels), cv2.minAreaRect(pixels)[1]
+    corner = np.array([left, top]) - RING
+    window = colours[max(corner[1], 0) : top + height + RING, max(corner[0], 0) : left + width + RING]
+    fill = len(pixels) / ((sides[0] + 1) * (sides[1] + 1))
+    if window.shape[:2] != (height + 2 * RING, width + 2 * RING) or min(sides) < MIN_WIDTH or fill < MIN_FILL:
+        return 0.0
+    outside = np.ones(window.shape[:2], np.uint8)
+    outside[tuple((pixels - corner).T[::-1])] = 0
+    distance = cv2.distanceTransform(outside, cv2.DIST_L2, 3)
+    ring = window[(distance > MARGIN) & (distance <= RING)] - window[distance == 0].mean(0)
+    rank = int(ALIKE * len(ring))
+    contrast = float(np.sqrt(np.partition(np.square(ring).sum(1), rank)[rank]))
+    size: float = (len(pixels) / MAX_AREA) ** SIZE_POWER
+    return min(contrast / FULL_CONTRAST, 1) * size if contrast > MIN_CONTRAST else 0.0

@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from quorum.field.movability import SHARPNESS
 from quorum.field.pca import AffineMap
 from quorum.mapping.naming import SURFACES, category_embeddings
-from quorum.mapping.regions import Regions
+from quorum.mapping.regions import Regions, totals
 
 if TYPE_CHECKING:
     from quorum.mapping.map import Map
@@ -41,13 +41,18 @@ VAST = 200  # voxels, from which size itself suggests a surface
 def instances(regions: Regions, world: "Map", levels: Sequence[float]) -> Regions:
     """Join patches into things and surfaces, for as long as the log-odds exceed each of `levels` in turn."""
     naming = code_naming(world)
-    gains = _log_odds(regions, naming)
+    surface = surface_odds(regions, naming)
+    gains = _log_odds(regions, surface)
     for level in levels:
         for _ in range(ROUNDS):
             if not (gains > level).any():
                 break
-            regions = regions.grown(gains - level)
-            gains = _log_odds(regions, naming)
+            earlier, regions = regions, regions.grown(gains - level)
+            # Naming is most of the work, and most regions are as they were.
+            hosts = earlier.within(regions)
+            surface, grew = totals(surface, hosts, len(regions)), hosts.bincount() > 1
+            surface[grew] = surface_odds(regions, naming, grew)
+            gains = _log_odds(regions, surface)
     return regions
 
 
@@ -55,7 +60,7 @@ def absorbed(regions: Regions, real: Tensor, world: "Map") -> Regions:
     """Give each region that a mask (r,) leaves out to the likeliest of its neighbours that it selects, if any."""
     sides = real[regions.pairs]
     mixed = (sides[:, 0] != sides[:, 1]).nonzero()[:, 0]
-    order = mixed[_log_odds(regions, code_naming(world))[mixed].argsort(stable=True)]
+    order = mixed[_log_odds(regions, surface_odds(regions, code_naming(world)))[mixed].argsort(stable=True)]
     groups = torch.arange(len(regions))
     for speck, whole in regions.pairs.where(sides[:, 1:], regions.pairs.flip(1))[order].tolist():
         groups[speck] = whole
@@ -72,24 +77,28 @@ def voxels_language(world: "Map", voxels: Tensor) -> Tensor:
     return F.normalize(world.decoder(world.voxels.codes[voxels].float().mean(0, keepdim=True)), dim=1)
 
 
-def _log_odds(regions: Regions, naming: AffineMap) -> Tensor:
+def surface_odds(regions: Regions, naming: AffineMap, chosen: Tensor | slice = slice(None)) -> Tensor:
+    """Return how likely each of the `chosen` regions is to be a surface."""
+    sizes = regions.sizes[chosen][:, None]
+    vast = (sizes / VAST).log().clamp(0, 4)  # blank walls say little, but few things are as large
+    return (SHARPNESS * naming(regions.sums["code"][chosen] / sizes) + vast * SURFACES).softmax(1) @ SURFACES.float()
+
+
+def _log_odds(regions: Regions, surface: Tensor) -> Tensor:
     """Return the evidence (e,) that the two sides of each border are one."""
-    surface, known = cues(regions, naming)
+    larger, known = cues(regions, surface)
     both = torch.stack([known[name] for name in WEIGHTS], 1) @ torch.tensor(list(WEIGHTS.values()))
-    return both[:, 0].lerp(both[:, 1], surface)
+    return both[:, 0].lerp(both[:, 1], larger)
 
 
-def cues(regions: Regions, naming: AffineMap) -> tuple[Tensor, dict[str, Tensor]]:
-    """Return how likely the larger side of each border is to be a surface (e,), and the border's cues (e,)."""
+def cues(regions: Regions, surface: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+    """Return the `surface_odds` (r,) of the larger side of each border (e,), and the border's cues (e,)."""
     small, large = regions.by_size().T
 
     def difference(values: Tensor) -> Tensor:
-        return 1 - (values[small] * values[large]).sum(1)
+        return 1 - (values.index_select(0, small) * values.index_select(0, large)).sum(1)
 
-    code = regions.mean("code")
-    vast = (regions.sizes / VAST).log().clamp(0, 4)  # blank walls say little, but few things are as large
-    surface = (SHARPNESS * naming(code) + vast[:, None] * SURFACES).softmax(1) @ SURFACES.float()
-    unlike = difference(F.normalize(code[:, :LEADING_CODES], dim=1))
+    unlike = difference(F.normalize(regions.sums["code"][:, :LEADING_CODES], dim=1))
     centres, colours, size = regions.mean("point"), regions.mean("colour"), regions.sizes.log()
     spread = (regions.mean("square").view(-1, 3, 3) - centres[:, :, None] * centres[:, None]).float()
     spread += torch.eye(3) / 12  # that of one voxel

@@ -17,6 +17,7 @@ from quorum.models import LANGUAGE_MODEL, text_encoder
 SHIPPED = Path(__file__).with_name("categories.safetensors")
 KIN = 0.6  # cosine between the directions to two categories
 RIDGE = 1e-3  # variance of the categories under which a direction does not tell them apart
+LEAD, TURNS = 0.01, 4  # the cosine by which a chosen name must beat all else, and how many rivals are dealt with
 MOVABILITY = torch.tensor([category.movability for category in CATEGORIES])
 SURFACES = torch.tensor([category.surface for category in CATEGORIES])
 INDEX = {category.name: index for index, category in enumerate(CATEGORIES)}
@@ -85,6 +86,19 @@ def identify(feature: Tensor, model: str, thing: bool = False) -> tuple[str, flo
     logits = SHARPNESS * category_embeddings(model) @ feature.float().cpu()
     odds = logits.masked_fill(SURFACES & thing, -torch.inf).softmax(0)
     return CATEGORIES[int(odds.argmax())].name, float((odds @ MOVABILITY).clamp(0, 1))
+
+
+def turned(feature: Tensor, wanted: Tensor, model: str) -> Tensor:
+    """Return a unit feature, changed just enough for one of the `wanted` categories (c,) to fit it best.
+
+    The rest of it is kept, so a description of a person's clothes still finds them.
+    """
+    known = category_embeddings(model)
+    for _ in range(TURNS):
+        (fit, best), (rivalry, rival) = ((known @ feature).masked_fill(out, -1).max(0) for out in (~wanted, wanted))
+        towards, short = known[best] - known[rival], (LEAD + rivalry - fit).clamp(min=0)
+        feature = F.normalize(feature + short * towards / towards.square().sum(), dim=0)
+    return feature
 
 
 def is_surface(label: str) -> bool:

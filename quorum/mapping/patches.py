@@ -19,6 +19,7 @@ COLOUR_UNIT, NORMAL_UNIT, CODE_UNIT = 8.0, 0.5, 0.5  # differences that weigh al
 LEADING_CODES = 24
 PATCH_COSTS = (0.5, 2.0, 6.0)  # rising limits on the squared error that one join may add
 ROUNDS = 4  # at each limit
+CHUNK = 4096  # rows that stay in the cache
 
 
 def patches(world: "Map", upright: Tensor) -> Regions:
@@ -30,7 +31,8 @@ def patches(world: "Map", upright: Tensor) -> Regions:
     normals *= torch.where(((cameras - points) * normals).sum(1, keepdim=True) < 0, -1, 1)
     colours = cielab(world.colours)
     codes = world.voxels.codes.float()
-    leading = codes[:, :LEADING_CODES] / codes.var(0, correction=0).sum().sqrt().clamp(min=1e-6)
+    variance = torch.stack([chunk.square().sum() for chunk in codes.split(CHUNK)]).sum() / len(codes)
+    leading = codes[:, :LEADING_CODES] / (variance - codes.mean(0).square().sum()).clamp(min=1e-12).sqrt()
 
     look = torch.cat([colours / COLOUR_UNIT, normals / NORMAL_UNIT, leading / CODE_UNIT], 1)
     regions = Regions.of_elements(len(points), {"look": look}, links, {})
@@ -38,7 +40,7 @@ def patches(world: "Map", upright: Tensor) -> Regions:
         for _ in range(ROUNDS):
             means, (first, second) = regions.mean("look"), regions.pairs.T
             weight = 1 / (1 / regions.sizes[first] + 1 / regions.sizes[second])  # Ward's criterion
-            regions = regions.grown(limit - weight * (means[first] - means[second]).square().sum(1))
+            regions = regions.grown(limit - weight * _squared_distances(means, regions.pairs))
 
     first, second = links[regions.of[links[:, 0]] != regions.of[links[:, 1]]].T
     step, turn = F.normalize(points[second] - points[first], dim=1), normals[second] - normals[first]
@@ -64,13 +66,21 @@ def cielab(colours: Tensor) -> Tensor:
     return torch.from_numpy(lab) * torch.tensor([LIGHTNESS, 1, 1])
 
 
+def _squared_distances(values: Tensor, pairs: Tensor) -> Tensor:
+    """Return those (e,) between the rows of `values` (r, k) that are paired (e, 2)."""
+    steps = (values.index_select(0, chunk[:, 0]) - values.index_select(0, chunk[:, 1]) for chunk in pairs.split(CHUNK))
+    return torch.cat([step.square_().sum(1) for step in steps])
+
+
 def _links_and_normals(points: Tensor) -> tuple[Tensor, Tensor]:
     """Return the pairs (e, 2) of neighbouring points, and the unit normal (n, 3) of the plane around each point."""
     count, own = len(points), torch.arange(len(points))[:, None]
-    found = KDTree(points.numpy()).query(points.numpy(), NEIGHBOURS + 1, distance_upper_bound=REACH)[1]
+    tree = KDTree(points.numpy())
+    found = tree.query(points.numpy(), NEIGHBOURS + 1, distance_upper_bound=REACH, workers=torch.get_num_threads())[1]
     near = torch.from_numpy(found).long()
     near = near.where(near < count, own)
-    offsets = points[near] - points[near].mean(1, keepdim=True)
+    offsets = points[near]
+    offsets -= offsets.mean(1, keepdim=True)
     normals = torch.linalg.eigh(offsets.mT @ offsets)[1][..., 0]
     keys = distinct((near.minimum(own) * count + near.maximum(own))[near != own])[0]
     return torch.stack([keys // count, keys % count], 1), normals

@@ -3,20 +3,19 @@
 import torch
 from scipy.spatial import KDTree
 from torch import Tensor
-from torch.nn import functional as F
 
 from quorum.field.vocabulary import CATEGORIES, KINDS
-from quorum.mapping.naming import INDEX, best_categories, category_embeddings
+from quorum.mapping.naming import best_categories, turned
 from quorum.mapping.regions import Regions, components
 
 LEGS = KINDS["trousers"] | KINDS["footwear"]
 BODY = KINDS["person"] | KINDS["clothes"] | LEGS | {"mannequin", "hat", "helmet", "gloves"}
 OF_BODY = torch.tensor([category.name in BODY for category in CATEGORIES])
+PEOPLE = torch.tensor([category.name in KINDS["people"] for category in CATEGORIES])
 REACH = 3.0  # voxel edges between the parts of one person
 ASIDE = 1.0  # how far their centres may be from one upright line, in the sum of their radii
 SCRAP = 0.25  # share of the voxels
 UPRIGHT = 1.5  # height over width
-LEAD = 0.01  # in cosine, of "person" over every other name
 
 
 def people(regions: Regions, features: Tensor, points: Tensor, model: str) -> tuple[Regions, Tensor]:
@@ -50,19 +49,8 @@ def people(regions: Regions, features: Tensor, points: Tensor, model: str) -> tu
     joined = regions.joined(groups)
     features = regions.pooled(features * regions.sizes[:, None], joined)
     for voxel in persons:
-        features[joined.of[voxel]] = as_person(features[joined.of[voxel]], model)
+        features[joined.of[voxel]] = turned(features[joined.of[voxel]], PEOPLE, model)
     return joined, features
-
-
-def as_person(feature: Tensor, model: str) -> Tensor:
-    """Return a unit feature (d,) turned just far enough to be named a person. What it says of the clothes stays."""
-    known = category_embeddings(model)
-    step = F.normalize(known[INDEX["person"]] - known.mean(0), dim=0)
-    human = torch.tensor([category.name in KINDS["person"] for category in CATEGORIES])
-    tries = F.normalize(feature + torch.linspace(0, 1, 51)[:, None] * step, dim=1)
-    fits = tries @ known.T
-    ahead = fits[:, human].amax(1) > fits[:, ~human].amax(1) + LEAD
-    return tries[int((~ahead).cumprod(0).sum().clamp(max=len(tries) - 1))]
 
 
 def _stacked(first: Tensor, second: Tensor) -> bool:

@@ -31,7 +31,7 @@ def ranked_views(world: "Map", sets: Sequence[Tensor], count: int) -> list[list[
         points, anchors = world.centres[sample], world.voxels.anchors[sample]
         near = looked_at.query(points.mean(0).numpy(), range(1, 1 + min(CANDIDATES, len(poses))))[1]
         views = torch.cat([torch.from_numpy(near), anchors]).unique()
-        places, depth, seen = _project(world, points, views)
+        places, depth, seen = shown(world, points, views)
         whole = (seen & ((places - 0.5).abs() < 0.5 - MARGIN).all(-1)).float().mean(1)
         nearness = (seen / depth).nan_to_num(0).mean(1) * world.voxel_size
         quality = (whole + 0.05).square() * nearness
@@ -61,7 +61,7 @@ def silhouette(world: "Map", voxels: Tensor, view: int, height: int, width: int)
 
 def _visible(world: "Map", voxels: Tensor, view: int) -> tuple[Tensor, Tensor]:
     """Return where a view shows voxels (m, 2), and half a voxel's size there (2,), in shares of the image."""
-    (places,), (depth,), (seen,) = _project(world, world.centres[voxels], torch.tensor([view]))
+    (places,), (depth,), (seen,) = shown(world, world.centres[voxels], torch.tensor([view]))
     kept = seen if seen.any() else ~seen
     camera = world.camera
     focal = torch.tensor([camera.fx / camera.width, camera.fy / camera.height])
@@ -84,7 +84,7 @@ def sampled(grids: Tensor, views: Tensor, places: Tensor) -> Tensor:
     return grids[views[:, None], y, x]
 
 
-def _project(world: "Map", points: Tensor, views: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def shown(world: "Map", points: Tensor, views: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Return what `located` does, but with only the points that nothing hides."""
     places, depth, inside = located(world, points, views)
     measured = 1 / sampled(world.views.disparity, views, places)

@@ -7,12 +7,12 @@ from torch import Tensor
 from torch.nn import functional
 
 from quorum.field.store import Field
-from quorum.field.vocabulary import CATEGORIES, KINDS
+from quorum.field.vocabulary import CATEGORIES
 from quorum.mapping import Map
 from quorum.mapping.crops import embed_crops
-from quorum.mapping.naming import MOVABILITY, SURFACES, category_embeddings, category_odds, identify
+from quorum.mapping.naming import MOVABILITY, SURFACES, category_embeddings, category_odds, identify, turned
 from quorum.mapping.objects import MOVABLE, BestView, Box, MapObject
-from quorum.mapping.people import OF_BODY
+from quorum.mapping.people import OF_BODY, PEOPLE
 from quorum.models import Encoder
 from quorum.models.encoder import Describer
 from quorum.motion.backdrop import Backdrop
@@ -26,10 +26,8 @@ POOR = 0.01  # of the best; such a keyframe shows a sliver of the mover, or some
 PLAIN = 6.0  # the median difference of its superpixels' colours from their median
 DOUBT = 0.1  # the probability of a guise under which a plain thing, seen alone, is no person
 CROPS, KEYFRAMES = 3, 6
-PEOPLE = torch.tensor([category.name in KINDS["people"] for category in CATEGORIES])
 # Clothes that move are being worn, and a figure that walks is no mannequin.
 GUISES = OF_BODY | torch.tensor([category.name in ("doll", "figurine") for category in CATEGORIES])
-LEAD, TURNS = 0.01, 4  # the cosine by which a chosen name must beat all else, and how many rivals are dealt with
 
 
 def portray(
@@ -78,7 +76,7 @@ def portray(
             pixels = mask(order[0], size) > 0
             (alone,) = embed_crops(encoder, [(_alone(footage.images[frames[order[0]]], pixels), pixels)])
             wanted = PEOPLE if category_odds(alone, model)[GUISES].sum() > DOUBT else ~GUISES & (MOVABILITY > MOVABLE)
-        feature = _turned(seen, wanted, model)
+        feature = turned(seen, wanted, model)
     label, movability = identify(feature, model, thing=True)
 
     best = keyed[0] if keyed and quality[keyed[0]] > 0.5 * quality.max() else order[0]
@@ -87,19 +85,6 @@ def portray(
     else:
         view = _place_in(world, (backdrop.around(frames[best]) or [0])[0], course.box(best))
     return MapObject(0, label, course.box(best), feature, view, movability), identify(seen, model)[1]
-
-
-def _turned(feature: Tensor, wanted: Tensor, model: str) -> Tensor:
-    """Return a unit feature, changed just enough for one of the `wanted` categories (c,) to fit it best.
-
-    The rest of it is kept, so a description of a person's clothes still finds them.
-    """
-    known = category_embeddings(model)
-    for _ in range(TURNS):
-        (fit, best), (rivalry, rival) = ((known @ feature).masked_fill(out, -1).max(0) for out in (~wanted, wanted))
-        towards, short = known[best] - known[rival], (LEAD + rivalry - fit).clamp(min=0)
-        feature = functional.normalize(feature + short * towards / towards.square().sum(), dim=0)
-    return feature
 
 
 def _alone(image: Array, mask: Tensor) -> Array:

@@ -14,7 +14,7 @@ from quorum.geometry.pose import from_parts
 from quorum.geometry.similarity import Similarity
 from quorum.geometry.view import DepthView
 from quorum.mapping import build_map, naming
-from quorum.mapping.blobs import outlines
+from quorum.mapping.blobs import outlines, standing_out
 from quorum.mapping.boxes import fit_box
 from quorum.mapping.frame import Ground
 from quorum.mapping.grouping import group
@@ -242,7 +242,8 @@ def test_a_lone_patch_stands_out_and_one_of_a_pattern_does_not():
     for row in range(0, 96, 10):
         for column in range(100, 192, 10):
             image[row : row + 8, column : column + 8] = 60
-    centres = {tuple(pixels.mean(0).round()) for pixels, _ in outlines(image.numpy())}
+    regions, colours = outlines(image.numpy())
+    centres = {tuple(pixels.mean(0).round()) for pixels in regions if standing_out(pixels, colours)}
     assert {centre for centre in centres if not 95 < centre[0] < 112} == {(34, 46)}
 
 

@@ -33,8 +33,7 @@ def test_articles_case_and_punctuation_do_not_change_a_query():
     ],
 )
 def test_plurals_classes_qualifiers_and_paraphrases_reach_their_categories(text, meant, rival):
-    wanted = (meaning(text, LANGUAGE_MODEL).wanted[1:] @ category_embeddings(LANGUAGE_MODEL).T).argmax(1)
-    names = {CATEGORIES[index].name for index in wanted}
+    names = {CATEGORIES[index].name for index in meaning(text, LANGUAGE_MODEL).meant.nonzero()[:, 0]}
     assert meant in names
     assert rival not in names
 
