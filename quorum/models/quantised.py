@@ -30,7 +30,9 @@ class _Dense:
     def __init__(self, layer: Weights, norm: Weights | None = None) -> None:
         self._gain = torch.empty(0) if norm is None else norm.weight.clone()
         rounded, self._rows = torch.empty(layer.weight.shape, dtype=torch.int8), torch.empty(len(layer.bias), 3)
-        for weight, bias, out, rows in zip(*(t.split(ROWS_AT_ONCE) for t in (*layer, rounded, self._rows)), strict=True):
+        for weight, bias, out, rows in zip(
+            *(t.split(ROWS_AT_ONCE) for t in (*layer, rounded, self._rows)), strict=True
+        ):
             mixed = (weight.reshape(-1, HEAD) @ UNMIX).view_as(weight)
             steps = mixed.abs().amax(1).clamp_(min=1e-20) / 127
             out.copy_(mixed.div_(steps[:, None]).round_())
@@ -81,6 +83,9 @@ def _tiled(rows: Tensor) -> Tensor:
 
 def _attend(tiles: Tensor, length: int, bias: Tensor) -> Tensor:
     count, width = len(tiles), tiles.shape[1] // 3
-    out, scratch = torch.empty(count, width, TILE), torch.empty(width // HEAD, count, HEAD_WORDS, TILE, dtype=torch.int32)
+    out, scratch = (
+        torch.empty(count, width, TILE),
+        torch.empty(width // HEAD, count, HEAD_WORDS, TILE, dtype=torch.int32),
+    )
     network.attention(input=tiles, bias=bias, bytes=scratch, out=out, length=length, biased=len(bias) > 0, fuse=FUSE)
     return out

@@ -58,10 +58,12 @@ class PooledSiglip:
 
     def structure(self, image: NDArray[np.uint8], rows: int, columns: int) -> Tensor:
         """Return DINOv2's patch tokens (rows, columns, 384)."""
-        return self._dino(self._resize(image, rows * STRUCTURE_PATCH, columns * STRUCTURE_PATCH)).view(rows, columns, -1)
+        return self._dino(self._resize(image, rows * STRUCTURE_PATCH, columns * STRUCTURE_PATCH)).view(
+            rows, columns, -1
+        )
 
     def language(self, image: NDArray[np.uint8], structure: Tensor) -> Tensor:
-        """Return SigLIP2's embeddings (16, 16, 768) of single patches, kept to regions of like `structure` (h, w, c)."""
+        """Return SigLIP2's embeddings (16, 16, 768) of single patches, kept to those of like `structure` (h, w, c)."""
         coarse = F.interpolate(structure.permute(2, 0, 1)[None], (LANGUAGE_GRID,) * 2, mode="bilinear", antialias=True)
         alike = regions.likeness(coarse[0].flatten(1).T)
         embeddings = self._siglip.patches(self._resize(image, LANGUAGE_SIDE, LANGUAGE_SIDE), alike)

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
@@ -60,8 +59,7 @@ class Semantics:
     def compare(self, edges: Sequence[Edge], position: Tensor) -> ba.Embedding:
         """Return the embedding term of `edges` near `position` (edges, 2, h, w), with unit deviation."""
         slot = {frame: n for n, frame in enumerate(dict.fromkeys(k.frame for edge in edges for k in edge))}
-        field = torch.stack([self.tokens(frame) for frame in slot])
+        field = [self.tokens(frame) for frame in slot]
         source, target = ([slot[edge[side].frame] for edge in edges] for side in (0, 1))
-        return ba.Embedding(
-            ba.embedding_corners(field, source, target, position), (field.shape[1], field.shape[2]), 1.0
-        )
+        rows, columns, _ = field[0].shape
+        return ba.Embedding(ba.embedding_corners(field, source, target, position), (rows, columns), 1.0)

@@ -40,3 +40,14 @@ def test_changing_basis_equals_decoding_and_encoding_again():
 def test_constant_data_gives_finite_zero_codes():
     data = torch.ones(3, 12)
     assert fitted(4, data).encode(data).abs().max() == 0
+
+
+def test_refitting_from_an_earlier_basis_finds_directions_that_it_lacked():
+    random, spread = torch.Generator().manual_seed(0), 0.9 ** torch.arange(400.0)
+    moments = Moments(400)
+    moments.add(torch.randn(600, 400, generator=random) * spread)
+    earlier = moments.fit(20)
+    moments.add(torch.randn(600, 400, generator=random) * spread.flip(0))
+    exact, quick = moments.fit(20), moments.fit(20, earlier)
+    assert quick.components[-5:].square().sum() > 4.9
+    assert exact.lost - 1e-4 < quick.lost < 1.02 * exact.lost

@@ -1,6 +1,7 @@
 import torch
 from torch.nn import functional as F
 
+from quorum.field import store
 from quorum.field.store import REFIT_INTERVAL, Field
 
 
@@ -70,3 +71,22 @@ def test_the_same_input_gives_the_same_codes():
         for frame in range(5):
             field.add(frame, *tokens(frame))
     assert all(torch.equal(fields[0].codes(frame), fields[1].codes(frame)) for frame in range(5))
+
+
+def test_old_codes_and_bases_go_to_disk_and_read_the_same(monkeypatch):
+    def filled():
+        field = Field(16)
+        for frame in range(60):
+            field.add(frame, *tokens(frame % 7, frame))
+            if frame % 25 == 5:
+                field.remove(frame - 1)
+        return field
+
+    expected, shelved, put = filled(), [], store.Shelf.put
+    monkeypatch.setattr(store.Shelf, "put", lambda shelf, tensor: shelved.append(tensor.dim()) or put(shelf, tensor))
+    monkeypatch.setattr(store, "HELD_KEYFRAMES", REFIT_INTERVAL)
+    monkeypatch.setattr(store, "HELD_BASES", 2)
+    field = filled()
+    assert (shelved.count(3), shelved.count(2)) == (57 - REFIT_INTERVAL, field.version - 2)
+    assert all(torch.equal(field.codes(frame), expected.codes(frame)) for frame in range(60) if frame in expected)
+    torch.testing.assert_close(field.codes(0, 4), field.codes(0)[..., :4])

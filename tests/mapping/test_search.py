@@ -11,8 +11,7 @@ from quorum.geometry.view import DepthView, Footage
 from quorum.mapping import build_map
 from quorum.mapping.grouping import group
 from quorum.mapping.meaning import meaning, phrase
-from quorum.mapping.naming import category_embeddings
-from quorum.mapping.search import find_objects
+from quorum.mapping.search import find_objects, voxel_language
 from quorum.models import LANGUAGE_MODEL, load_encoder
 
 
@@ -48,9 +47,7 @@ def desk(test_data):
     encoder, field, pose = load_encoder(), Field(256, LANGUAGE_MODEL), torch.eye(4).double()
     field.add(0, *encoder.encode(image))
     view = DepthView(0, 0.0, 0, pose, disparity, ones, ones, ones, torch.from_numpy(cv2.resize(image, (256, 192))))
-    return group(
-        build_map([view], camera, field), Footage(camera, [0.0], {0: pose}, {0: 0}, [image], {}), field, encoder
-    )
+    return group(build_map([view], camera, field), Footage(camera, [0.0], {0: pose}, {0: 0}, [image], {}), encoder)
 
 
 @pytest.mark.parametrize(
@@ -77,3 +74,11 @@ def test_the_heat_of_the_voxels_marks_the_keyboard(desk):
     x, y = desk.camera.project(desk.centres).T
     on_keyboard, heat = (x > 280) & (x < 570) & (y > 290) & (y < 420), desk.relevance("keyboard")
     assert heat[on_keyboard].median() > 0.5 > heat[~on_keyboard].quantile(0.9)
+
+
+@pytest.mark.parametrize("text", ["keyboard", "furniture", "a black monitor"])
+def test_relevance_finds_the_voxels_that_their_whole_embeddings_would(desk, text):
+    quick, exact = desk.relevance(text), meaning(text, LANGUAGE_MODEL).scores(voxel_language(desk, slice(None)))
+    assert (exact > 0.5).sum() > 50
+    assert ((quick > 0.5) != (exact > 0.5)).float().mean() < 0.002
+    assert (quick - exact)[exact > 0.5].abs().mean() < 0.01

@@ -68,6 +68,11 @@ def test_unguided_language_tokens_are_what_open_clip_pools_from_one_patch(exact,
     torch.testing.assert_close(described, F.normalize(whole), atol=1e-4, rtol=0)
 
 
+def test_bfloat16_agrees_with_float32_on_crops(exact):
+    crops = torch.from_numpy(picture(96, 96))[None], torch.ones(1, 96, 96)
+    assert F.cosine_similarity(PooledSiglip(dtype=torch.bfloat16).describe(*crops), exact.describe(*crops)) > 0.995
+
+
 def test_a_crop_is_described_by_its_focus(exact):
     crops, focus = torch.from_numpy(picture(96, 96)).expand(2, -1, -1, -1), torch.zeros(2, 96, 96)
     focus[0, :32, :32] = focus[1, 64:, 64:] = 1
@@ -76,10 +81,12 @@ def test_a_crop_is_described_by_its_focus(exact):
 
 
 def test_the_default_precision_agrees_with_float32_on_a_portrait_image(exact):
-    image = picture(321, 239)[..., ::-1]
-    tokens, expected = load_encoder("cpu").encode(image), exact.encode(image)
+    image, encoder = picture(321, 239)[..., ::-1], load_encoder("cpu")
+    tokens, expected = encoder.encode(image), exact.encode(image)
     assert (tokens.structure.shape, tokens.language.shape) == ((32, 24, 384), (32, 24, 768))
     torch.testing.assert_close(tokens.language.norm(dim=-1), torch.ones(32, 24))
     for actual, wanted in zip(tokens, expected, strict=True):
         assert actual.dtype == torch.float32
         assert F.cosine_similarity(actual, wanted, dim=-1).mean() > 0.995
+    crops = torch.from_numpy(picture(288, 96)).view(3, 96, 96, 3), torch.ones(3, 96, 96)
+    assert F.cosine_similarity(encoder.describe(*crops), exact.describe(*crops)).min() > 0.98
