@@ -57,4 +57,4 @@ def sketch(solved: Solved) -> Map:
     """Return a coarse map quickly, in tracking's frame: from its cells alone, with no motion and no network."""
     upright, ground = find_upright(solved.views, solved.camera, solved.field, solved.up_hints or {})
     world = replace(build_map(solved.views, solved.camera, solved.field), ground=ground.transformed(upright.inverse()))
-    return group(replace(world, scale=solved.scale or world.scale), None, solved.field, None)
+    return group(replace(world, scale=solved.scale or world.scale))
