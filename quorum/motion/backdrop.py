@@ -22,7 +22,7 @@ from quorum.passes import releasing
 
 KEYFRAMES = 4  # that a frame is compared with
 RECENT = 10.0  # seconds; by then, what a keyframe saw may have been moved
-LOYALTY = 3.0  # how many times farther off a keyframe may stand for being one of the last or next two
+LOYALTY = 6.0  # how many times farther off a keyframe may stand for being one of the last or next two
 TRUSTED = 0.5
 CACHED = 32
 HOLE = 4  # cells
@@ -86,10 +86,10 @@ class Backdrop:
         pose, at = self.footage.poses[frame].numpy(), bisect(self._frames, frame)
         shift, turn = self._levels[:, None] * (self._poses[:, :3, 3] - pose[:3, 3]), self._poses[:, :3, 2] - pose[:3, 2]
         apart = np.linalg.norm(shift, axis=1) + np.linalg.norm(shift + turn, axis=1)  # cameras, and what they look at
-        for index in range(max(at - KEYFRAMES // 2, 0), min(at + KEYFRAMES // 2, len(apart))):
-            apart[index] /= LOYALTY if self._recent(index, frame) else 1
-        (own,) = np.nonzero(self._segments == self.footage.segments[frame])
-        return [int(index) for index in own[np.argsort(apart[own], kind="stable")[:KEYFRAMES]]]
+        cost, (own,) = apart.copy(), np.nonzero(self._segments == self.footage.segments[frame])
+        for index in range(max(at - KEYFRAMES // 2, 0), min(at + KEYFRAMES // 2, len(cost))):
+            cost[index] /= LOYALTY if self._recent(index, frame) else 1
+        return sorted(own[np.argsort(cost[own], kind="stable")[:KEYFRAMES]].tolist(), key=apart.__getitem__)
 
     def _recent(self, index: int, frame: int) -> bool:
         return abs(self.views[index].timestamp - self.footage.timestamps[frame]) < RECENT
