@@ -3,6 +3,8 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import TypeVar
 
 import cv2
@@ -19,6 +21,18 @@ MAX_THREADS = 4  # more only queue for Python's lock
 RELEASE_EVERY = 64  # items
 IN_MEMORY = 1 << 26  # bytes of the largest stack that does not go to disk
 
+_alone = ContextVar("alone", default=False)
+
+
+@contextmanager
+def on_one_thread() -> Iterator[None]:
+    """Make `each` a plain map in this thread. Its settings are the whole process's, and tracking may be running."""
+    token = _alone.set(True)
+    try:
+        yield
+    finally:
+        _alone.reset(token)
+
 
 def each(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     """Like `map`, on as many threads as torch has. The items are drawn in the caller's thread, only a few ahead.
@@ -26,7 +40,7 @@ def each(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[
     One picture is too small for torch's and OpenCV's own threads, which would only fight these, so they rest meanwhile.
     """
     own, opencv = torch.get_num_threads(), cv2.getNumThreads()
-    if (threads := min(own, MAX_THREADS)) == 1:
+    if (threads := min(own, MAX_THREADS)) == 1 or _alone.get():
         yield from map(function, releasing(items))
         return
     pending: deque[Future[Result]] = deque()

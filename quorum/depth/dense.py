@@ -50,10 +50,11 @@ def _densify_segment(views: Sequence[DepthView], footage: Footage, field: Field 
         drafts.disparity[index], drafts.say[index] = sheet.disparity, say(sheet.trust, eligible)
         observed += [index] * bool(sheet.trust.any())
     for index, belief in zip(observed, each(lambda index: confidence(cells, index, drafts), observed), strict=True):
-        sensor = cells.sensor(index)
-        beliefs[index] = torch.from_numpy(
-            np.where(sensor.trust > 0, np.where(belief > 0.5, 1, SENSED_MOVER), belief) if sensor else belief
-        )
+        if sensor := cells.sensor(index):
+            np.copyto(belief, np.where(belief > 0.5, 1, SENSED_MOVER), where=sensor.trust > 0)
+        beliefs[index], frame = torch.from_numpy(belief), views[index].frame
+        if footage.zooms.of(frame) > 1:  # other views lend depth to the padding too
+            beliefs[index] *= footage.zooms.shown(frame, *belief.shape)
     return (replace(view, disparity=disparity[n], confidence=beliefs[n]) for n, view in enumerate(views))
 
 

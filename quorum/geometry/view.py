@@ -1,7 +1,7 @@
 """What tracking hands to mapping: posed depth images, and the frames between them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 import numpy as np
@@ -11,6 +11,7 @@ from torch import Tensor
 
 from quorum.geometry.camera import Camera
 from quorum.geometry.similarity import Similarity
+from quorum.geometry.zoom import Zooms
 
 EARLIER_VISIT = -1  # the frame of a view that a map has kept from another video
 
@@ -56,6 +57,7 @@ class Footage:
     # A sensor's z in metres (height, width), 0 where it has none, for the frames that have one. The world is then in
     # metres too.
     depths: Mapping[int, Tensor]
+    zooms: Zooms = field(default_factory=Zooms)  # which the images have been rescaled to undo
 
     def transformed(self, change: Similarity) -> "Footage":
         """Return the same footage in another world frame."""

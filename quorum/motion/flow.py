@@ -114,7 +114,8 @@ def _match(
     matches = matcher.match(sources, targets, static[:, :2].to(sources[0].device), Reach.FAR)
     slope, far = secant(-state.disparity.clamp(min=1e-9))
     real = torch.tensor([a != b for a, b in zip(source, target, strict=True)])[:, None, None]
-    visible = real & inside(static, *backdrop.shape) & inside(far, *backdrop.shape)
+    pairs = [(order[a], order[b]) for a, b in zip(source, target, strict=True)]
+    visible = real & backdrop.footage.zooms.visible(pairs, static, *backdrop.shape) & inside(far, *backdrop.shape)
     position, information = matches.position.cpu(), matches.information.cpu() * visible[:, None]
     # Flow is not linear in disparity, which matters for a mover that pauses far in front of the map.
     residual, slope, weight = (part.unflatten(0, (-1, 2)) for part in (position - static[:, :2], slope, information))

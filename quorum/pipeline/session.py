@@ -22,6 +22,7 @@ from quorum.geometry import Camera
 from quorum.mapping import Map, build_map
 from quorum.mapping.overrides import apply_overrides, read_overrides
 from quorum.models import text_encoder
+from quorum.passes import on_one_thread
 from quorum.pipeline.assembly import Solved, assemble, sketch
 from quorum.pipeline.layout import laid_out
 from quorum.pipeline.live import FairLock, Update, Watch, frozen
@@ -170,6 +171,7 @@ class Session:
         return {frame: pose.numpy().copy() for frame, pose in poses.items() if pose is not None}
 
     @torch.no_grad()
+    @on_one_thread()
     def snapshot(self) -> Run:
         """Return a quick, coarse run of what is known so far, in the frame of the live poses. Any thread may call this.
 

@@ -163,3 +163,13 @@ def test_a_silent_stream_can_be_stopped_and_its_frames_outlive_a_crash(stream, t
     report = quorum.run(url, tmp_path, config="geometry", resume=True).report  # the server has gone
     assert (report.frames, report.resumed, report.partial) == (counts[-1], counts[-1], False)
     assert not any("stalled" in warning for warning in report.warnings)
+
+
+def test_a_snapshot_leaves_the_threads_of_tracking_alone(amble, monkeypatch):
+    live, changes = session(), []
+    for image, timestamp in zip(amble.images[:16], amble.timestamps, strict=False):
+        live.track(image, timestamp)
+    monkeypatch.setattr("torch.get_num_threads", lambda: 2)
+    monkeypatch.setattr("torch.set_num_threads", changes.append)
+    assert len(live.snapshot().map.centres) > 0
+    assert not changes
