@@ -12,7 +12,7 @@ from quorum.ba.schur import RIDGE
 from quorum.native import Call, kernels
 
 # Exact elimination stops at a node with this many neighbours, or once the blocks have multiplied this much.
-MAX_DEGREE, MAX_FILL, FREE_FILL = 64, 3, 10_000
+MAX_DEGREE, MAX_FILL, FREE_FILL = 48, 3, 10_000
 MAX_CG_ITERATIONS, CG_TOLERANCE = 500, 1e-5
 # A GPU factorises a dense matrix sooner than the host a sparse one, unless it is tiny or huge.
 DENSE_NODES = {"cpu": range(0), "cuda": range(24, 2000)}
