@@ -38,7 +38,7 @@ class DroidMatcher:
         self.device = torch.device(device)
         self.network = network.to(self.device).eval()
         # Convolutions work with the channels last, and would otherwise transpose every input and output.
-        self.network.update.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.network.update.to(memory_format=torch.channels_last)
         self.half = self.device.type == "cuda" if half is None else half
 
     def precision(self) -> torch.autocast:
