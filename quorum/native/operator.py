@@ -26,7 +26,6 @@ class Array:
     dtype: torch.dtype | str
     shape: str
     below: str = ""  # for indices: the exclusive upper limit
-    written: bool = False
 
 
 class Scattered:
