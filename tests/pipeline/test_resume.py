@@ -55,8 +55,10 @@ def results(folder):
 
 @pytest.fixture
 def eager(monkeypatch):
+    """Make checkpoints and shelve keyframes as soon as possible, as only a long run would."""
     monkeypatch.setattr("quorum.pipeline.workspace.MIN_INTERVAL", 0)
     monkeypatch.setattr("quorum.pipeline.workspace.SHARE", 1e9)
+    monkeypatch.setattr("quorum.slam.graph.RESIDENT_KEYFRAMES", 2)
 
 
 @pytest.fixture(scope="module")
