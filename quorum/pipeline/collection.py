@@ -1,7 +1,7 @@
 """What a finished tracker hands on: views and poses in the first camera's frame, in metres if depth was measured."""
 
 from collections.abc import Callable
-from copy import copy
+from copy import copy, deepcopy
 from dataclasses import replace
 from typing import TypeVar
 
@@ -51,7 +51,7 @@ def collect(slam: Slam, size: tuple[int, int], field: Field | None) -> Solved:
         uncertainty = (NETWORK_UNCERTAINTY**2 + overall[1] ** 2 / count) ** 0.5
         scale = Scale(f"metric depth network, on {count} keyframes", uncertainty)
     depths, times = slam.depths if sensed else {}, slam.trajectory.timestamps
-    footage = Footage(in_pixels(graph.camera), times, poses, segments, slam.zoom, depths)
+    footage = Footage(in_pixels(graph.camera), times, poses, segments, slam.zoom, depths, graph.zooms)
     return Solved(graph.camera.resized(*size), views, footage, field, scale)
 
 
@@ -62,13 +62,14 @@ def glance(slam: Slam, size: tuple[int, int], field: Field | None) -> Callable[[
     """
     keyframes, camera = {keyframe: copy(keyframe) for keyframe in slam.graph.keyframes}, slam.graph.camera
     anchors, timestamps = dict(slam.trajectory.anchors), list(slam.trajectory.timestamps)
+    zooms = deepcopy(slam.graph.zooms)
 
     def gather() -> Solved:
         held = {n: replace(anchor, keyframe=keyframes[anchor.keyframe]) for n, anchor in anchors.items()}
         found = inverse(torch.stack([anchor.pose for anchor in held.values()])) if held else torch.empty(0)
         poses, segments = dict(zip(held, found, strict=True)), {n: held[n].keyframe.segment for n in held}
         views = [_view(slam, k, k.segment, inverse(k.pose)) for k in thinned(list(keyframes.values()))]
-        footage = Footage(in_pixels(camera), timestamps, poses, segments, slam.zoom, {})
+        footage = Footage(in_pixels(camera), timestamps, poses, segments, slam.zoom, {}, zooms)
         return Solved(camera.resized(*size), views, footage, field)
 
     return gather

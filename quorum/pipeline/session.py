@@ -257,6 +257,7 @@ class Session:
             apply_overrides(world, self.movability),
             report,
             self.config,
+            zooms=solved.footage.zooms,
         )
 
     def _up_hints(self, solved: Solved) -> dict[int, Tensor]:
