@@ -8,6 +8,7 @@ from rich.table import Table
 from typer import Argument, Option
 
 import quorum
+from quorum.cli.imports import preload
 from quorum.cli.options import AsJson, RunFolder
 from quorum.cli.terminal import show, show_json, tell
 
@@ -24,6 +25,7 @@ def command(
     as_json: AsJson = False,
 ) -> None:
     """Find the objects in a map that a question asks for, best first."""
+    preload("quorum.pipeline.result")
     hits = quorum.load(run).query(text, limit)
     tell(f"Understood as: {hits.understood}")
     if hits.note:

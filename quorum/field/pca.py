@@ -32,6 +32,10 @@ class Basis:
         """Return the centred codes (..., k) of vectors (..., d)."""
         return (vectors - self.mean) @ self.components
 
+    def decode(self, codes: Tensor) -> Tensor:
+        """Return the vectors (..., d) that codes (..., k) stand for."""
+        return codes @ self.components.T + self.mean
+
     def change_from(self, old: "Basis") -> AffineMap:
         """Return the map from codes in an older basis to codes in this one."""
         return AffineMap(old.components.T @ self.components, self.encode(old.mean))

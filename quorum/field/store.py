@@ -43,6 +43,11 @@ class Field:
         """Rises whenever the basis changes. Codes read at different versions are not comparable."""
         return len(self._bases)
 
+    @property
+    def basis(self) -> Basis:
+        """The present basis, once there is a keyframe."""
+        return self._bases[-1]
+
     def __contains__(self, frame: int) -> bool:
         return frame in self._codes
 
@@ -53,14 +58,14 @@ class Field:
             self._moments, self._language_size = Moments(tokens.shape[-1], tokens.device), language.shape[-1]
         self._recent[frame], novelty = tokens, FIRST_NOVELTY
         if self._bases:
-            basis, codes = self._bases[-1], self._write(frame, tokens)
+            basis, codes = self.basis, self._write(frame, tokens)
             lost = (tokens - basis.mean).square().sum(-1) - codes.square().sum(-1)
             novelty = max(0.0, float(lost.mean()) - basis.lost)
             self._avoidable_loss += novelty
         # Counted equally, an hour in one room would crowd a glance into the next out of the basis.
         self._moments.add(tokens.flatten(0, 1), novelty + FAMILIAR)
         if not self._bases or self._avoidable_loss > REFIT_LOSS or len(self._recent) >= REFIT_INTERVAL:
-            self._adopt(self._moments.fit(self.dimensions, self._bases[-1] if self._bases else None))
+            self._adopt(self._moments.fit(self.dimensions, self.basis if self._bases else None))
         self._held.append(frame)
         if len(self._held) > HELD_KEYFRAMES:
             version, codes = self._codes[oldest := self._held.pop(0)]
@@ -78,10 +83,7 @@ class Field:
         self._reads += 1
         if self._reads % HELD_KEYFRAMES == 0 and len(self._codes) > len(self._held):
             release()
-        return self.converted(codes.to(self._bases[-1].mean), version, leading)
-
-    def converted(self, codes: Tensor, version: int, leading: int | None = None) -> Tensor:
-        """Return codes (..., dimensions) of an earlier version, or weighted means of them, in the present basis."""
+        codes = codes.to(self.basis.mean)
         if version == self.version:
             return codes[..., :leading]
         change = self._change(version, self.version)
@@ -93,12 +95,12 @@ class Field:
 
     def decoder(self) -> AffineMap:
         """Return the map from present codes to language tokens, whose length is then near 1 but not exactly."""
-        basis, language = self._bases[-1], slice(-self._language_size, None)
+        basis, language = self.basis, slice(-self._language_size, None)
         matrix = basis.components[language].T.contiguous()
         return AffineMap(matrix / LANGUAGE_WEIGHT, basis.mean[language] / LANGUAGE_WEIGHT)
 
     def _write(self, frame: int, tokens: Tensor) -> Tensor:
-        codes = self._bases[-1].encode(tokens)
+        codes = self.basis.encode(tokens)
         self._codes[frame] = self.version, codes.half()
         return codes
 

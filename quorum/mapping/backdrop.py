@@ -18,6 +18,7 @@ from quorum.mapping.regions import elements, totals
 from quorum.mapping.sightings import located, sampled
 from quorum.mapping.surface import TRUSTED
 from quorum.mapping.voxels import Voxels
+from quorum.passes import releasing
 
 if TYPE_CHECKING:
     from quorum.mapping.map import Map
@@ -62,7 +63,7 @@ def restored(world: "Map", surface: Tensor, carried: Tensor) -> "Map":
         return world
     members, kept = _reclaimed(world, planes, surface, carried)
     trees = [KDTree(points[kept & (surface[members] == kind)].numpy()) for kind in (True, False)]
-    found = [_holes(world, plane, trees) for plane in planes]
+    found = [_holes(world, plane, trees) for plane in releasing(planes)]
     places, sources = map(torch.cat, zip(*found, strict=True))
     # Two pieces of one wall find the hole between them twice.
     twins = KDTree(places.numpy()).query_pairs(GAP * world.voxel_size, output_type="ndarray")

@@ -15,6 +15,7 @@ from quorum.geometry.pose import transform
 from quorum.geometry.view import Footage
 from quorum.mapping.patches import LIGHTNESS
 from quorum.mapping.sightings import shown
+from quorum.passes import releasing
 
 if TYPE_CHECKING:
     from quorum.mapping.map import Map
@@ -77,7 +78,7 @@ def _searched(world: "Map", allowed: Tensor) -> Iterator[int]:
     """Yield the views that show allowed voxels, but not those that only repeat what others show."""
     points = world.centres[allowed][:: 1 + int(allowed.sum()) // SAMPLES]
     searches, nearest = torch.zeros(len(points)), torch.full((len(points),), torch.inf)
-    for view in range(0, len(world.views), STRIDE if len(world.views) > FEW else 1):
+    for view in releasing(range(0, len(world.views), STRIDE if len(world.views) > FEW else 1)):
         _, (depth,), (seen,) = shown(world, points, torch.tensor([view]))
         if (seen & ((searches < ENOUGH) | (NEARER * depth < nearest))).sum() > FRESH * seen.sum():
             searches, nearest = searches + seen, nearest.minimum(depth).where(seen, nearest)

@@ -1,6 +1,7 @@
 """Embedding one thing at a time. A crop spends all the encoder's tokens on what had a few in the whole image."""
 
 from collections.abc import Iterable
+from itertools import islice, starmap
 
 import cv2
 import numpy as np
@@ -14,13 +15,16 @@ SIDE = 96  # pixels; 64 names far fewer things, and 176 costs four times as much
 MARGIN, PADDING = 1.1, 10  # a factor and pixels, around the outline
 CONTEXT, SMALL = 20, 64  # more pixels around a speck, and none from this size: a blur is named by what is around it
 MAX_STRETCH = 2.0  # of a long thing, towards a square
+AT_ONCE = 64  # crops in memory
 FADE = 0.6  # how far the surroundings are blended into their mean colour
 
 
 def embed_crops(encoder: Describer, sightings: Iterable[tuple[NDArray[np.uint8], Tensor]]) -> Tensor:
     """Return the unit embeddings (n, d) of one or more things, each given as an RGB image and a mask of its size."""
-    images, focus = zip(*(crop(image, mask) for image, mask in sightings), strict=True)
-    return encoder.describe(torch.stack(images), torch.stack(focus))
+    crops, embeddings = starmap(crop, sightings), []
+    while batch := list(islice(crops, AT_ONCE)):
+        embeddings.append(encoder.describe(*map(torch.stack, zip(*batch, strict=True))))
+    return torch.cat(embeddings)
 
 
 def crop(image: NDArray[np.uint8], mask: Tensor) -> tuple[Tensor, Tensor]:

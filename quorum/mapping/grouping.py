@@ -27,6 +27,7 @@ from quorum.mapping.tabletops import with_small_things
 from quorum.mapping.wholes import apart, overlooked, wholes
 from quorum.models import Encoder
 from quorum.models.encoder import Describer
+from quorum.passes import releasing
 
 if TYPE_CHECKING:
     from quorum.mapping.map import Map
@@ -135,7 +136,7 @@ def _with_objects(world: "Map", features: Tensor, upright: Tensor) -> "Map":
     order = order[(features.any(1) & (sizes >= MIN_VOXELS))[order]]
     members, objects = torch.zeros_like(world.members), []
     views = ranked_views(world, [groups[index] for index in order], 1)
-    for number, (index, (view,)) in enumerate(zip(order, views, strict=True), 1):
+    for number, (index, (view,)) in enumerate(zip(order, releasing(views), strict=True), 1):
         voxels, feature = groups[index], features[index].clone()
         members[voxels] = number
         label, movability = identify(feature, str(world.encoder))

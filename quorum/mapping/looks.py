@@ -17,6 +17,7 @@ from quorum.mapping.instances import language
 from quorum.mapping.regions import Regions, totals
 from quorum.mapping.sightings import ranked_views, silhouette
 from quorum.models.encoder import Describer
+from quorum.passes import releasing
 
 if TYPE_CHECKING:
     from quorum.mapping.map import Map
@@ -53,7 +54,7 @@ class Looks:
             cover[region] = max(float(cover[region]), np.count_nonzero(mask) / mask.numel())
             return image(view), mask
 
-        embeddings = embed_crops(self.encoder, starmap(sighting, shots))
+        embeddings = embed_crops(self.encoder, starmap(sighting, releasing(shots)))
         cropped = F.normalize(totals(embeddings, torch.tensor(shots)[:, 1], len(regions)), dim=1)
         weights = LARGE_WEIGHT + (SMALL_WEIGHT - LARGE_WEIGHT) / (1 + (cover / SMALL).square())
         return F.normalize(dense + weights * cropped, dim=1)

@@ -88,7 +88,7 @@ def _why(world: "Map", query: Query, matches: int) -> str | None:
     if query.status and world.visits == 1:
         return "The map has one visit, so nothing is known about changes. Add another with `quorum run --map`."
     if query.filtered and not len(world.masks):
-        return "This map is from a release that did not measure motion. Run the video again."
+        return "This map is a live snapshot, or from a release that did not measure motion."
     if query.subject is None or not matches:
         return None
     reason = "but none passes the filter" if query.filtered else "but only among removed things"

@@ -10,6 +10,7 @@ from scipy.spatial import KDTree
 from torch import Tensor
 
 from quorum.mapping.objects import BestView
+from quorum.passes import releasing
 
 if TYPE_CHECKING:
     from quorum.mapping.map import Map
@@ -23,10 +24,10 @@ MARGIN = 0.02  # share of the image, at each border, in which a thing counts as 
 def ranked_views(world: "Map", sets: Sequence[Tensor], count: int) -> list[list[int]]:
     """Return up to `count` views, and at least one, for each set of voxel indices: whole, unhidden and large first."""
     poses = world.views.T_world_camera
-    depths = 1 / world.views.disparity[:, ::4, ::4].flatten(1).nanmedian(1).values
+    depths = 1 / torch.stack([disparity[::4, ::4].nanmedian() for disparity in releasing(world.views.disparity)])
     looked_at = KDTree((poses[:, :3, 3] + depths[:, None] * poses[:, :3, 2]).nan_to_num(1e30, 1e30, 1e30).numpy())
     ranked = []
-    for voxels in sets:
+    for voxels in releasing(sets):
         sample = voxels[torch.linspace(0, len(voxels) - 1, min(SAMPLES, len(voxels))).long()]
         points, anchors = world.centres[sample], world.voxels.anchors[sample]
         near = looked_at.query(points.mean(0).numpy(), range(1, 1 + min(CANDIDATES, len(poses))))[1]

@@ -10,8 +10,8 @@ from pathlib import Path
 from pickle import UnpicklingError
 from typing import Any
 
+import huggingface_hub  # loads its parts when they are first named, which a run without models never does
 import torch
-from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
@@ -35,7 +35,11 @@ def _download_folder(model: Model) -> Path:
 def _find(model: Model, filename: str) -> Path | None:
     """Return a file from the user's folder, or else from the cache."""
     own = _own_folder(model)
-    cached = try_to_load_from_cache(model.source, filename) if model.on_hub else _download_folder(model) / filename
+    cached = (
+        huggingface_hub.try_to_load_from_cache(model.source, filename)
+        if model.on_hub
+        else _download_folder(model) / filename
+    )
     places = (Path(place) for place in (own and own / filename, cached) if isinstance(place, str | Path))
     return next(filter(Path.is_file, places), None)
 
@@ -80,7 +84,7 @@ def download(model: Model, filename: str, *, again: bool = False) -> Path:
         return shutil.copyfile(found, path.with_suffix(".partial")).replace(path)
     try:
         if model.on_hub:
-            return Path(hf_hub_download(model.source, filename, local_dir=own, force_download=again))
+            return Path(huggingface_hub.hf_hub_download(model.source, filename, local_dir=own, force_download=again))
         torch.hub.download_url_to_file(model.source, str(path), hash_prefix=model.sha256.get(filename))
     except Exception as error:  # the HTTP clients, and so their errors, change between versions
         cause = "its checksum is wrong" if "invalid hash" in str(error) else type(error).__name__

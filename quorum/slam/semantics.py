@@ -26,7 +26,8 @@ class Semantics:
     def __init__(self, encoder: Encoder, prompts: Tensor, field: Field) -> None:
         self.encoder, self.prompts, self.field = encoder, prompts, field
         self._tokens = lru_cache(CACHED_KEYFRAMES)(self._read)
-        self._pooled: dict[int, tuple[int, Tensor]] = {}  # the field's version, and mean codes
+        self._pooled: dict[int, Tensor] = {}  # decoded, so that no old basis is needed to search all keyframes
+        self._descriptors: dict[int, tuple[int, Tensor]] = {}  # the field's version, and codes of the same
 
     def add(self, frame: int, image: NDArray[np.uint8]) -> Tensor:
         """Encode a keyframe, and return the movability of its tokens."""
@@ -38,6 +39,7 @@ class Semantics:
         """Forget a keyframe."""
         self.field.remove(frame)
         self._pooled.pop(frame, None)
+        self._descriptors.pop(frame, None)
 
     def tokens(self, frame: int) -> Tensor:
         """Return a keyframe's unit tokens (rows, columns, channels)."""
@@ -48,13 +50,14 @@ class Semantics:
 
     def descriptor(self, keyframe: Keyframe) -> Tensor:
         """Return the pooled embedding of what stands still in a keyframe."""
-        version, pooled = self._pooled.get(keyframe.frame, (0, None))
-        if pooled is None:
-            codes = self.field.codes(keyframe.frame)
-            pooled = topology.pooled(codes, resize(keyframe.stability[None, None], codes.shape[:2]))
-            version = self.field.version
-            self._pooled[keyframe.frame] = version, pooled
-        return self.field.converted(pooled, version)
+        frame, field = keyframe.frame, self.field
+        if frame not in self._pooled:
+            codes = field.codes(frame)
+            stability = resize(keyframe.stability[None, None], codes.shape[:2])
+            self._pooled[frame] = field.basis.decode(topology.pooled(codes, stability))
+        if frame not in self._descriptors or self._descriptors[frame][0] != field.version:
+            self._descriptors[frame] = field.version, field.basis.encode(self._pooled[frame])
+        return self._descriptors[frame][1]
 
     def compare(self, edges: Sequence[Edge], position: Tensor) -> ba.Embedding:
         """Return the embedding term of `edges` near `position` (edges, 2, h, w), with unit deviation."""

@@ -10,6 +10,7 @@ from quorum.geometry.grid import resize, sample
 from quorum.geometry.pose import inverse, transform
 from quorum.mapping import Map
 from quorum.mapping.surface import TRUSTED
+from quorum.passes import releasing
 
 DEPTH_TOLERANCE = 0.025  # of the depth
 DEPTH_ERROR = 0.2  # likewise, on blank surfaces
@@ -47,7 +48,7 @@ def sight(points: Tensor, colours: Tensor, world: Map) -> Sight:
     counts = torch.zeros(4, len(points), dtype=torch.int32)
     height, width = world.views.disparity.shape[1:]
     camera = world.camera.resized(width, height)
-    for view in map(world.views.__getitem__, world.views.main):
+    for view in map(world.views.__getitem__, releasing(world.views.main)):
         local = transform(inverse(view.T_world_camera).float(), points)
         pixels, shown = camera.sees(local)
         ahead, position = shown.nonzero()[:, 0], pixels[shown].T[None, :, None]

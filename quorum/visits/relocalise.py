@@ -14,6 +14,7 @@ from quorum.geometry.registration import register
 from quorum.geometry.similarity import Similarity
 from quorum.mapping import Map
 from quorum.mapping.surface import TRUSTED
+from quorum.passes import releasing
 from quorum.visits.presence import sight
 
 FEATURES = 400
@@ -44,7 +45,7 @@ class _Matches(NamedTuple):
 
 def relocalise(earlier: Map, later: Map) -> Similarity:
     """Return the change from the frame of `later` to that of `earlier`, or raise if they share no place."""
-    known, views = [_landmarks(earlier, n) for n in earlier.views.main], later.views.main
+    known, views = [_landmarks(earlier, n) for n in releasing(earlier.views.main)], later.views.main
     pairs = []
     for view in views[:: max(1, math.ceil(len(views) / LATER_VIEWS))]:
         seen = _landmarks(later, view)

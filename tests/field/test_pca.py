@@ -34,7 +34,7 @@ def test_a_weight_counts_like_repetition():
 def test_changing_basis_equals_decoding_and_encoding_again():
     old, new = fitted(5, samples(0)), fitted(5, samples(1).flip(1) - 2)
     codes = old.encode(samples(2))
-    torch.testing.assert_close(new.change_from(old)(codes), new.encode(codes @ old.components.T + old.mean))
+    torch.testing.assert_close(new.change_from(old)(codes), new.encode(old.decode(codes)))
 
 
 def test_constant_data_gives_finite_zero_codes():

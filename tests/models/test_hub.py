@@ -9,15 +9,15 @@ def unreachable(*_, **__):
 
 
 def test_a_missing_model_says_how_to_get_it(monkeypatch):
-    monkeypatch.setattr(hub, "try_to_load_from_cache", lambda *_: None)
-    monkeypatch.setattr(hub, "hf_hub_download", unreachable)
+    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *_: None)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", unreachable)
     with pytest.raises(QuorumError, match="quorum weights fetch dinov2-small"):
         hub.fetch(hub.STRUCTURE_MODEL, hub.STRUCTURE_WEIGHTS)
 
 
 def test_a_cached_model_needs_no_network(monkeypatch):
     path = hub.fetch(hub.STRUCTURE_MODEL, hub.STRUCTURE_WEIGHTS)
-    monkeypatch.setattr(hub, "hf_hub_download", unreachable)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", unreachable)
     assert hub.fetch(hub.STRUCTURE_MODEL, hub.STRUCTURE_WEIGHTS) == path
 
 

@@ -13,7 +13,7 @@ import torch
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 from quorum.matching import DroidNetwork
-from quorum.models import catalogue, hub, text_encoder
+from quorum.models import catalogue, text_encoder
 
 RADIO_WIDTH, TEXT_WIDTH = 128, 48
 BELL, BOX = (0.25, 0.5, 0.25), (1 / 3, 1 / 3, 1 / 3)
@@ -195,8 +195,8 @@ def no_models(tmp_path, monkeypatch):
     def offline(*_, **__):
         raise ConnectionError
 
-    monkeypatch.setattr(hub, "try_to_load_from_cache", lambda *_: None)
-    monkeypatch.setattr(hub, "hf_hub_download", offline)
+    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *_: None)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", offline)
     monkeypatch.setattr("torch.hub.urlopen", offline)
     for variable in ("QUORUM_WEIGHTS", "TORCH_HOME", "XDG_CACHE_HOME"):
         monkeypatch.setenv(variable, str(tmp_path / variable))

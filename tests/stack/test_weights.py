@@ -144,8 +144,8 @@ def test_fetch_goes_on_after_a_failure(published):
 def test_a_default_model_is_copied_from_the_cache_and_then_needs_neither_cache_nor_network(tmp_path, monkeypatch):
     hub.fetch(DINO.source, DINO.files[0])
     monkeypatch.setenv("QUORUM_WEIGHTS", str(tmp_path))
-    monkeypatch.setattr(hub, "hf_hub_download", pytest.fail)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", pytest.fail)
     weights.fetch(DINO)
-    monkeypatch.setattr(hub, "try_to_load_from_cache", lambda *_: None)
+    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *_: None)
     assert hub.fetch(DINO.source, DINO.files[0]) == tmp_path / "dinov2-small" / "model.safetensors"
     weights.verify(catalogue.DINO)
