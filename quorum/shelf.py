@@ -2,12 +2,15 @@
 
 import mmap
 import tempfile
+import threading
 import weakref
+from bisect import bisect
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -18,6 +21,7 @@ Item = TypeVar("Item")
 
 _folders: list[Path] = []
 _blocks: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
+_lock = threading.Lock()
 
 
 @contextmanager
@@ -64,17 +68,30 @@ def _new_block(size: int) -> tuple[IO[bytes], mmap.mmap]:
     file.truncate(size)
     memory = mmap.mmap(file.fileno(), size)
     weakref.finalize(memory, file.close)
-    _blocks.add(memory)
+    with _lock:
+        _blocks.add(memory)
     return file, memory
+
+
+def _memories() -> list[mmap.mmap]:
+    with _lock:
+        return list(_blocks)
 
 
 def _unnamed() -> IO[bytes]:
     return tempfile.TemporaryFile(dir=_folders[-1] if _folders else None)
 
 
+def holds(tensors: Sequence[Tensor]) -> list[bool]:
+    """Return which of the tensors live on a shelf."""
+    spans = [(np.frombuffer(memory, np.uint8).ctypes.data, len(memory)) for memory in _memories()]
+    bounds = sorted(address for start, size in spans for address in (start, start + size))
+    return [bisect(bounds, tensor.data_ptr()) % 2 == 1 for tensor in tensors]
+
+
 def release() -> None:
     """Drop from memory whatever has been read from any shelf. Call it now and then in a pass over many tensors."""
-    for memory in list(_blocks):
+    for memory in _memories():
         memory.madvise(mmap.MADV_DONTNEED)
 
 

@@ -12,7 +12,6 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load
@@ -66,9 +65,9 @@ class Checkpoint:
         """Begin a new copy. The graph may change as soon as this returns; `wait` tells when the copy is safe."""
         self.wait()
         description, tensors = take_apart(root, outside)
-        blocks, first = _shelf_blocks(), self._next
+        first = self._next
         new = [tensor for tensor in tensors if id(tensor) not in self._kept]
-        shelved = np.searchsorted(blocks, [tensor.data_ptr() for tensor in new], "right") % 2
+        shelved = shelf.holds(new)
         places = self._write((t for t, still in zip(new, shelved, strict=True) if not still), shelved=False)
 
         def complete() -> None:
@@ -175,9 +174,3 @@ class Checkpoint:
 
     def _damaged(self) -> QuorumError:
         return QuorumError(f"the checkpoint in {self.folder} is damaged; start again with --overwrite, not --resume")
-
-
-def _shelf_blocks() -> list[int]:
-    """Return the first and last addresses of the shelves' files, ascending."""
-    starts = [(np.frombuffer(block, np.uint8).ctypes.data, len(block)) for block in list(shelf._blocks)]
-    return sorted(address for start, size in starts for address in (start, start + size))

@@ -12,6 +12,7 @@ from quorum.field import memory
 from quorum.field.stability import Affinity, stability
 from quorum.geometry.grid import resize, sample
 from quorum.matching import Matches
+from quorum.passes import releasing
 from quorum.slam import residuals
 from quorum.slam.graph import Batch, Graph, Keyframe, concatenate
 from quorum.slam.semantics import Semantics
@@ -82,7 +83,7 @@ class Consensus:
         if self.semantics is None or not self.enabled:
             return False
         coefficients, upset = self._remember(self.semantics, afresh=True), False
-        for keyframe in self.graph.keyframes:
+        for keyframe in releasing(self.graph.keyframes):
             suspicion = memory.suspicion(self.semantics.tokens(keyframe.frame), coefficients)
             keyframe.prior = torch.minimum(keyframe.prior, UNKNOWN - CARRIED * suspicion)
             keyframe.doubt = torch.maximum(keyframe.doubt, suspicion)

@@ -1,5 +1,7 @@
 """The front end: make a keyframe, link it to its neighbours, and solve the window around it."""
 
+from dataclasses import replace
+
 import cv2
 import numpy as np
 import torch
@@ -50,7 +52,7 @@ class Frontend:
         level = 1.0 if previous is None else previous.level
         stored = self.graph.stored
         keyframe = Keyframe(
-            **vars(shot) | {"features": stored(shot.features)},
+            **vars(replace(shot, features=stored(shot.features))),
             segment=segment,
             image=stored(small),
             disparity=torch.full_like(texture, level),

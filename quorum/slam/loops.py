@@ -11,6 +11,7 @@ from quorum.field import topology
 from quorum.geometry.grid import inside, sample
 from quorum.geometry.pose import inverse
 from quorum.matching import Reach
+from quorum.passes import releasing
 from quorum.slam import pose_graph, residuals
 from quorum.slam.features import Features
 from quorum.slam.graph import Batch, Graph, Keyframe, Shot
@@ -144,7 +145,8 @@ class Loops:
 
 def _strengths(edges: Sequence[tuple[Keyframe, Keyframe]]) -> Tensor:
     """Return how firmly each edge holds, so that drift is put where little was seen."""
-    return torch.stack([(a.edges[b].confidence * a.stability).mean() for a, b in edges]).cpu().double() + 1e-3
+    means = [(a.edges[b].confidence * a.stability).mean() for a, b in releasing(edges)]
+    return torch.stack(means).cpu().double() + 1e-3
 
 
 def _scaling(factor: float) -> Tensor:
