@@ -72,7 +72,10 @@ class Loops:
     def sightings(self, keyframe: Keyframe) -> Iterator[tuple[Keyframe, Fit]]:
         """Yield distant keyframes against which `keyframe` can be located beyond doubt."""
         graph, known, lost = self.graph, neighbourhood(keyframe), not keyframe.edges
-        distant = [k for k in graph.keyframes if k not in known and k.segment in graph.solid]
+        # Segments that only turn have no depth, so they can be found only from where they stood.
+        turning = set() if keyframe.segment in graph.solid else {k.segment for k in graph.keyframes} - graph.solid
+        wanted = (graph.solid if lost or not turning else set()) | (turning - {keyframe.segment})
+        distant = [k for k in graph.keyframes if k not in known and k.segment in wanted]
         if not distant:
             return
         expected = self.linker.nearby(keyframe, [k for k in distant if k.segment == keyframe.segment])[:1]
@@ -80,9 +83,11 @@ class Loops:
         for older, guessed in [(k, True) for k in expected] + [(k, False) for k in alike]:
             pose = keyframe.pose if guessed else self.features.pose(older, keyframe.frame, quick=not lost)
             if pose is not None:
+                if older.segment in turning:
+                    pose[:3, 3] = pose[:3, :3] @ -inverse(older.pose)[:3, 3]
                 shot = Shot(keyframe.frame, keyframe.features, pose, keyframe.velocity)
                 fit = self.tracker.locate([older], shot, Reach.FAR)
-                if fit.support > MIN_SUPPORT and fit.share > MIN_SHARE:
+                if fit.support > MIN_SUPPORT and fit.share > (UNMISTAKABLE if older.segment in turning else MIN_SHARE):
                     yield older, fit
 
     def close(self, keyframe: Keyframe) -> bool:
@@ -106,6 +111,8 @@ class Loops:
 
     def _measure(self, keyframe: Keyframe, older: Keyframe, fit: Fit) -> Loop | None:
         """Compare the depth of the two visits, which must agree up to one factor."""
+        if keyframe.segment not in self.graph.solid:
+            return Loop(older, fit.pose, keyframe.level / older.level)
         disparity, certainty, stable = sample(
             torch.stack([keyframe.disparity, keyframe.certainty, keyframe.stability])[None], fit.predicted
         )[0]

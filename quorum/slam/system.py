@@ -223,7 +223,7 @@ class Slam:
         with self.stopwatch("local adjustment"):
             self.frontend.connect(keyframe, reference)
         with self.stopwatch("loops"):
-            bent = self.config.tracking.loops and keyframe.segment in self.graph.solid and self.loops.close(keyframe)
+            bent = self.config.tracking.loops and self.loops.close(keyframe)
         if self.backend.due(bent=bent):
             with self.stopwatch("global adjustment"):
                 self.backend.solve()
