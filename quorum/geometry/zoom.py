@@ -75,7 +75,8 @@ class Zooms:
         factors = position.new_tensor([[self.of(frame) for frame in pair] for pair in pairs])[..., None, None, None]
         half = position.new_tensor([width / 2, height / 2])[:, None, None]
         reach = (half / factors - MARGIN).where(factors > 1, torch.inf)
-        cells = round(width / position.shape[3]) * pixel_grid(*position.shape[2:], position.device).movedim(-1, 0)
+        rows, columns = position.shape[2:]
+        cells = round(width / columns) * pixel_grid(rows, columns, position.device).movedim(-1, 0)
         for side, at in enumerate((cells, position[:, :2])):
             result = result & ((at + 0.5 - half).abs() < reach[:, side]).all(1)
         return result
