@@ -2,7 +2,7 @@
 //
 // Tokens lie along the lanes, in tiles of shape (channels, TILE), so nothing is ever summed across a register.
 // Each token has its own step. Its channels are first mixed by a Hadamard matrix, which spreads the few huge
-// channels of a ViT over the others; without that they set the step, and the error is five times as large.
+// channels of a ViT over the others; without that they set the step, and the error is several times as large.
 #pragma once
 
 #if defined(__AVX2__) && !defined(__CUDACC__)
@@ -30,9 +30,12 @@ static bool has_fused() {
   return LANES == 8 ? a >> 4 & 1 : c >> 11 & 1;
 }
 
-// Without it, pairs of products must fit in 16 bits, so the unsigned side has only seven.
+// It takes one side unsigned, so a token's bytes are shifted by ZERO, and the sums corrected.
+// Without it, a pair of products must fit in 16 bits, so the unsigned side is at most 127.
 template <bool fused>
-constexpr int ZERO = fused ? 128 : 64;
+constexpr int ZERO = fused ? 128 : 0;
+template <bool fused>
+constexpr int LARGEST = fused ? 255 : 127;
 
 // Adds to each lane the four products of its unsigned bytes in `a` and its signed bytes in `b`.
 // In assembly, because the compiler must not use these instructions anywhere else.
@@ -55,6 +58,19 @@ DEVICE Whole add_products(Whole total, Whole a, Whole b) {
 #endif
 }
 
+// The same where `a` is a token's bytes. If those are signed, their signs move over to `b`.
+template <bool fused>
+DEVICE Whole add_token_products(Whole total, Whole a, Whole b) {
+  if constexpr (fused) return add_products<true>(total, a, b);
+#if defined(__AVX512F__)
+  const __m512i turned = _mm512_mask_sub_epi8((__m512i)b, _mm512_movepi8_mask((__m512i)a), __m512i{}, (__m512i)b);
+  return add_products<false>(total, (Whole)_mm512_abs_epi8((__m512i)a), (Whole)turned);
+#else
+  const __m256i turned = _mm256_sign_epi8((__m256i)b, (__m256i)a);
+  return add_products<false>(total, (Whole)_mm256_abs_epi8((__m256i)a), (Whole)turned);
+#endif
+}
+
 DEVICE Whole load_words(const int32_t* from) {
   Whole x;
   memcpy(&x, from, sizeof x);
@@ -65,7 +81,7 @@ DEVICE void store_words(int32_t* to, Whole x) { memcpy(to, &x, sizeof x); }
 
 // The products of PAIR tokens (words, TILE) with ROWS rows of signed bytes. A word is four consecutive bytes.
 // Rows that are `streamed` come from main memory, so the next ROWS are asked for meanwhile.
-template <bool fused, bool streamed = false>
+template <Whole (*add)(Whole, Whole, Whole), bool streamed = false>
 DEVICE void multiply(const int32_t* tokens, const int32_t* rows, int64_t row_stride, int64_t word_stride,
                      int64_t words, Whole (&sums)[ROWS][2]) {
   UNROLL for (int r = 0; r < ROWS; ++r) sums[r][0] = sums[r][1] = Whole{};
@@ -74,8 +90,8 @@ DEVICE void multiply(const int32_t* tokens, const int32_t* rows, int64_t row_str
     if (streamed) __builtin_prefetch(rows + ROWS * (row_stride + w), 0, 2);
     UNROLL for (int r = 0; r < ROWS; ++r) {
       const Whole word = rows[r * row_stride + w * word_stride] + Whole{};
-      sums[r][0] = add_products<fused>(sums[r][0], first, word);
-      sums[r][1] = add_products<fused>(sums[r][1], second, word);
+      sums[r][0] = add(sums[r][0], first, word);
+      sums[r][1] = add(sums[r][1], second, word);
     }
   }
 }
@@ -108,6 +124,12 @@ DEVICE Whole pack(const Real* x, Real scale, int zero) {
   Whole word{};
   UNROLL for (int k = 0; k < 4; ++k) word |= truncate(x[k] * scale + (zero + 0.5f)) << 8 * k;
   return word;
+}
+
+// The same for values within ±127: shifted for the fused instruction, and else signed.
+template <bool fused>
+DEVICE Whole pack_token(const Real* x, Real scale) {
+  return pack(x, scale, 128) ^ int32_t(fused ? 0 : 0x80808080);
 }
 
 constexpr int MOST_INPUTS = 3072;
@@ -145,9 +167,9 @@ DEVICE void quantise(const Dense& a, int64_t item) {
     }
     largest = at_least(mix(x + group), largest);
   }
-  const Real inverse = float(ZERO<fused> - 1) / largest;
+  const Real inverse = 127 / largest;
   int32_t* words = a.words + tile * a.inputs / 4 * TILE + lane;
-  for (int64_t w = 0; w < a.inputs / 4; ++w) store_words(words + w * TILE, pack(x + 4 * w, inverse, ZERO<fused>));
+  for (int64_t w = 0; w < a.inputs / 4; ++w) store_words(words + w * TILE, pack_token<fused>(x + 4 * w, inverse));
   store(a.steps + tile * TILE + lane, scale / inverse);
 }
 
@@ -161,7 +183,7 @@ DEVICE void project(const Dense& a, int64_t item) {
     for (int lane = 0; lane < TILE; lane += PAIR) {
       Whole sums[ROWS][2];
       const int32_t* tokens = a.words + tile * words * TILE + lane;
-      multiply<fused, true>(tokens, a.weights + row * words, words, 1, words, sums);
+      multiply<add_token_products<fused>, true>(tokens, a.weights + row * words, words, 1, words, sums);
       UNROLL for (int n = 0; n < 2 * ROWS; ++n) {
         const int r = n / 2, at = lane + n % 2 * LANES;
         const float* own = a.rows + 3 * (row + r);
@@ -195,24 +217,24 @@ DEVICE void quantise_head(const Attention& a, int64_t item) {
   Head& own = a.bytes[item];
   for (int lane = 0; lane < TILE; lane += LANES) {
     Real x[HEAD];
-    const auto read = [&](int part, int range, float* steps) {
+    const auto read = [&](int part, float* steps) {
       const float* input = a.input + ((tile * 3 + part) * a.heads + head) * HEAD * TILE + lane;
       for (int c = 0; c < HEAD; ++c) x[c] = load(input + c * TILE);
-      const Real inverse = float(range) / mix(x);
+      const Real inverse = 127 / mix(x);
       store(steps + lane, 1 / inverse);
       return inverse;
     };
-    Real inverse = read(0, ZERO<fused> - 1, own.query_steps);
-    for (int w = 0; w < HEAD / 4; ++w) store_words(own.queries[w] + lane, pack(x + 4 * w, inverse, ZERO<fused>));
-    inverse = read(1, 127, own.key_steps);
+    Real inverse = read(0, own.query_steps);
+    for (int w = 0; w < HEAD / 4; ++w) store_words(own.queries[w] + lane, pack_token<fused>(x + 4 * w, inverse));
+    inverse = read(1, own.key_steps);
     Whole total{};
     for (int w = 0; w < HEAD / 4; ++w) {
-      const Whole word = pack(x + 4 * w, inverse, 128) ^ int32_t(0x80808080);
+      const Whole word = pack_token<false>(x + 4 * w, inverse);
       store_words(own.keys[w] + lane, word);
       total = add_products<false>(total, 0x01010101 + Whole{}, word);
     }
     store(own.key_sums + lane, to_real(total * ZERO<fused>));
-    inverse = read(2, 127, own.value_steps);
+    inverse = read(2, own.value_steps);
     for (int c = 0; c < HEAD; ++c) {
       const Bytes bytes = __builtin_convertvector(truncate(x[c] * inverse + 128.5f) - 128, Bytes);
       memcpy(own.values[c] + lane / 4, &bytes, sizeof bytes);
@@ -242,7 +264,8 @@ DEVICE void attend(const Attention& a, int64_t item) {
       Whole sums[ROWS][2];
       Real logits[2][TILE], kept[2], unit[2];
       for (int key = 0; key < TILE; key += ROWS) {
-        multiply<fused>(tiles[tile].queries[0] + lane, &theirs.keys[0][0] + key, 1, TILE, HEAD / 4, sums);
+        const int32_t* queries = &tiles[tile].queries[0][0] + lane;
+        multiply<add_token_products<fused>>(queries, &theirs.keys[0][0] + key, 1, TILE, HEAD / 4, sums);
         UNROLL for (int n = 0; n < 2 * ROWS; ++n) {
           const int k = key + n / 2, v = n % 2;
           logits[v][k] = (to_real(sums[n / 2][v]) - theirs.key_sums[k]) * theirs.key_steps[k] * step[v];
@@ -268,12 +291,12 @@ DEVICE void attend(const Attention& a, int64_t item) {
           const Real weight = decay(x[k] - highest);
           total[v] += weight, x[k] = weight * theirs.value_steps[k], largest = at_least(x[k], largest);
         }
-        unit[v] = largest / float(2 * ZERO<fused> - 1);
+        unit[v] = largest / float(LARGEST<fused>);
         const Real inverse = 1 / unit[v];
         for (int w = 0; w < TILE / 4; ++w) store_words(weights + w * TILE + v * LANES, pack(x + 4 * w, inverse, 0));
       }
       for (int c = 0; c < HEAD; c += ROWS) {
-        multiply<fused>(weights, &theirs.values[0][0] + c * TILE / 4, TILE / 4, 1, TILE / 4, sums);
+        multiply<add_products<fused>>(weights, &theirs.values[0][0] + c * TILE / 4, TILE / 4, 1, TILE / 4, sums);
         UNROLL for (int n = 0; n < 2 * ROWS; ++n) {
           Real& y = out[n % 2][c + n / 2];
           y = y * kept[n % 2] + to_real(sums[n / 2][n % 2]) * unit[n % 2];

@@ -89,6 +89,6 @@ def test_the_default_precision_agrees_with_float32_on_a_portrait_image(exact, vn
     torch.testing.assert_close(tokens.language.norm(dim=-1), torch.ones(32, 24))
     for actual, wanted in zip(tokens, expected, strict=True):
         assert actual.dtype == torch.float32
-        assert F.cosine_similarity(actual, wanted, dim=-1).mean() > 0.99
+        assert F.cosine_similarity(actual, wanted, dim=-1).mean() > 0.995
     crops = torch.from_numpy(picture(288, 96)).view(3, 96, 96, 3), torch.ones(3, 96, 96)
     assert F.cosine_similarity(encoder.describe(*crops), exact.describe(*crops)).min() > 0.98
