@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 INSTALL = {
+    "timm": "pip install 'quorum[models]'",
     "transformers": "pip install 'quorum[models]'",
     "geocalib": "pip install git+https://github.com/cvg/GeoCalib",
 }
@@ -77,7 +78,13 @@ DROID = Model(
     {"droid.pth": "46476ef64cde45a97504910d6f3de2eef7b398ec1c6e4e668815c29076024526"},
 )
 RADIO = Model(
-    "c-radio", "RADSeg's encoder", "nvidia/C-RADIOv3-B", ("c-radio_v3-b_half.pth.tar",), 300, "NVIDIA Open Model"
+    "c-radio",
+    "RADSeg's encoder",
+    "nvidia/C-RADIOv3-B",
+    ("c-radio_v3-b_half.pth.tar",),
+    300,
+    "NVIDIA Open Model",
+    package="timm",
 )
 RADIO_TEXT = Model(
     "siglip2-so400m",

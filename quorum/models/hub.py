@@ -54,7 +54,8 @@ def require(models: Sequence[Model]) -> None:
     """Raise one error that has the commands for whatever these models lack."""
     absent = [model.name for model in models if locate(model) is None]
     packages = [p for p in dict.fromkeys(model.package for model in models) if p and find_spec(p) is None]
-    commands = [f"quorum weights fetch {' '.join(absent)}"] * bool(absent) + [INSTALL[package] for package in packages]
+    commands = [f"quorum weights fetch {' '.join(absent)}"] * bool(absent)
+    commands += dict.fromkeys(INSTALL[package] for package in packages)
     if commands:
         lacking = ", ".join([*absent, *(f"the {package} package" for package in packages)])
         raise QuorumError(f"Not on this machine: {lacking}. Run `{' && '.join(commands)}`.")

@@ -50,7 +50,7 @@ class Radio(nn.Module):
     """A ViT of timm's blocks with layer scale and no final norm. Its sizes are those of `tensors`."""
 
     def __init__(self, tensors: Mapping[str, Tensor]) -> None:
-        from timm.models.vision_transformer import Block  # two seconds that queries need not pay
+        from timm.models.vision_transformer import Block  # of the optional extra
 
         super().__init__()
         width, (outputs, hidden) = tensors["prefix"].shape[1], tensors["head.final.2.weight"].shape
