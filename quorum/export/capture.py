@@ -13,7 +13,7 @@ from torch import Tensor
 
 from quorum.depth.warp import sweep
 from quorum.errors import QuorumError
-from quorum.export.files import refuse_foreign, replacing, write_picture
+from quorum.export.files import refuse_foreign, replacing, spare_input, write_picture
 from quorum.export.rectify import Picture, pinhole, source_pixels
 from quorum.geometry import Camera
 from quorum.geometry.grid import fill
@@ -68,7 +68,8 @@ class Capture:
         self._views = {int(views.frames[index]): index for index in own.nonzero()[:, 0].tolist()}
         self._level = 1 / float(run.map.voxels.positions[segments == segment, 2].median())
         try:
-            self._run, self._input = run, None if from_map else frames_of(run, source)
+            self._run, self._source = run, source
+            self._input = None if from_map else frames_of(run, source)
         except QuorumError as error:
             raise QuorumError(f"{error}; --from-map takes the map's small keyframes instead") from error
 
@@ -92,6 +93,7 @@ class Capture:
                 raise QuorumError(f"{folder / index} needs the images that this would replace; choose another folder")
         pictures = [path for name in self.names for path in picture_paths(name)]
         refuse_foreign(folder, pictures)
+        spare_input(folder, pictures, self._source, self._run.origin and self._run.origin.name)
         with replacing(folder, [*pictures, *others], NUMBERED, overwrite) as scratch:
             yield scratch
 

@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 from quorum.errors import QuorumError
 from quorum.pictures import compress
 from quorum.pipeline.folder import check_writable, staged
+from quorum.sources.images import is_image
 
 MARK = b"Software\0QUORUM export"
 JPEG_QUALITY = 95
@@ -40,6 +41,16 @@ def refuse_foreign(folder: Path, names: Iterable[str]) -> None:
     for path in (folder / name for name in names):
         if os.path.lexists(path) and not _is_exported(path):
             raise QuorumError(f"{path} is not from an export, and this would replace it; choose another folder")
+
+
+def spare_input(folder: Path, names: Sequence[str], *places: str | Path | None) -> None:
+    """Raise if these files would replace an input that is at one of the places, or land among its frames."""
+    changed = {(folder / parent).resolve() for parent in {Path(name).parent for name in names if is_image(Path(name))}}
+    for place in (Path(place) for place in places if place):
+        if place.resolve() in changed:
+            raise QuorumError(f"this would put pictures among the input's frames in {place}; choose another folder")
+        if place.is_file() and any((folder / name).exists() and place.samefile(folder / name) for name in names):
+            raise QuorumError(f"this would replace the input {place}; choose another folder")
 
 
 def _is_exported(path: Path) -> bool:

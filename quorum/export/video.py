@@ -7,6 +7,7 @@ from pathlib import Path
 import av
 from av.video.reformatter import ColorRange, Colorspace
 
+from quorum.export.files import spare_input
 from quorum.export.video_panels import Panels
 from quorum.passes import releasing
 from quorum.pipeline.folder import check_writable, staged
@@ -25,6 +26,7 @@ def export_video(run: Run, folder: str | Path, overwrite: bool = False, source: 
     `source` is where the input is now, if the run does not know.
     """
     folder = Path(folder)
+    spare_input(folder, [NAME], source, run.origin and run.origin.name)
     check_writable(folder, [NAME], overwrite)
     with (
         closing(frames_of(run, source)) as frames,

@@ -44,10 +44,11 @@ def test_names_are_the_input_s_and_overwriting_removes_only_an_earlier_export(ma
 def test_the_input_s_own_frames_are_never_replaced(make_run, tmp_path):
     run = replace(make_run([0]), origin=Origin(str(tmp_path.resolve()), ""))
     run.map = replace(run.map, masks=Pictures.pack(torch.zeros(1, 24, 32, dtype=torch.uint8)))
-    (tmp_path / "000000.png").write_text("a frame")
+    (frames := tmp_path / "rgb").mkdir()
+    (frames / "000000.png").write_text("a frame")
     with pytest.raises(QuorumError, match="not from an export"):
-        export_masks(run, tmp_path, overwrite=True)
-    assert (tmp_path / "000000.png").read_text() == "a frame"
+        export_masks(run, frames, overwrite=True)
+    assert (frames / "000000.png").read_text() == "a frame"
 
 
 def test_a_map_without_masks_is_refused(make_run, tmp_path):
