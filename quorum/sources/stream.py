@@ -1,5 +1,7 @@
 """Frames from a URL, through FFmpeg."""
 
+import errno
+import ssl
 import time
 from collections import deque
 from dataclasses import replace
@@ -8,6 +10,7 @@ from itertools import chain, islice
 from typing import Any, cast
 
 import av
+import certifi
 from av.container import InputContainer
 
 from quorum.errors import QuorumError
@@ -18,7 +21,9 @@ from quorum.sources.live import LiveReader, arrival_time
 from quorum.sources.reader import Pictures
 
 SCHEMES = ("http", "https", "rtsp", "rtsps", "rtmp", "rtmps", "rtp", "udp", "tcp")
+ENCRYPTED = ("https:", "rtsps:", "rtmps:")
 OPTIONS = {
+    "tls_verify": "1",  # FFmpeg would give a password to whoever answers
     "protocol_whitelist": ",".join([*SCHEMES, "tls", "crypto", "httpproxy"]),  # a remote playlist reads no local file
     "rtsp_flags": "prefer_tcp",  # lost packets smear a picture until the next keyframe
     "overrun_nonfatal": "1",
@@ -56,10 +61,14 @@ def _receive(url: str, reader: LiveReader) -> Pictures:
 
 
 def _connect(url: str, name: str) -> InputContainer:
+    # PyAV's FFmpeg looks for authorities where the machine that built it had them, and Python on macOS may have none.
+    options = OPTIONS | {"ca_file": ssl.get_default_verify_paths().cafile or certifi.where()}
     try:
-        return av.open(url, container_options=OPTIONS, timeout=live.PATIENCE, metadata_errors="replace")
+        return av.open(url, container_options=options, timeout=live.PATIENCE, metadata_errors="replace")
     except av.FFmpegError as error:
         cause = f"no video within {live.PATIENCE:g} s" if isinstance(error, av.ExitError) else error.strerror
+        if error.errno == errno.EIO and url.startswith(ENCRYPTED):  # all that FFmpeg says of a certificate
+            cause = "its name is unknown or its certificate not trusted; SSL_CERT_FILE can name one to trust"
     raise QuorumError(f"cannot open {name} as a video: {cause}")  # out here, as FFmpeg's error holds the whole URL
 
 
