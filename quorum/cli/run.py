@@ -81,6 +81,11 @@ def command(
         except KeyboardInterrupt:
             tell("Stopped. To continue, repeat the command with --resume.")
             raise Exit(interrupts.status) from None
+        except QuorumError as error:
+            if not interrupts.stop.is_set():
+                raise
+            tell(f"error: {error}")
+            raise Exit(interrupts.status) from None
         if interrupts.armed:
             _summarise(run, output, revisit=earlier is not None)
         else:
@@ -151,6 +156,7 @@ def _summarise(run: "Run", output: Path, *, revisit: bool) -> None:
 
 def _check_video(source: str, output: Path, overwrite: bool, resume: bool) -> None:
     """Refuse now what would otherwise fail after the whole run."""
+    from quorum.export.files import spare_input
     from quorum.export.video import NAME
     from quorum.pipeline.folder import check_writable
     from quorum.pipeline.result import is_finished
@@ -158,8 +164,7 @@ def _check_video(source: str, output: Path, overwrite: bool, resume: bool) -> No
 
     if is_live(source):
         raise QuorumError("--video reads the input again, which a camera or a stream does not allow")
-    if (output / NAME).resolve() == Path(source).resolve():
-        raise QuorumError(f"--video would replace the input {source}; choose another folder")
+    spare_input(output, [NAME], source)
     check_writable(output, [NAME], overwrite or (resume and is_finished(output)))
 
 

@@ -17,7 +17,7 @@ from quorum.mapping.overrides import apply_overrides
 from quorum.pipeline.inputs import Inputs
 from quorum.pipeline.intake import Intake
 from quorum.pipeline.origin import Origin
-from quorum.pipeline.result import Run
+from quorum.pipeline.result import SUMMARY, Run
 from quorum.pipeline.session import Session, choose_device
 from quorum.pipeline.stack import Stack, load_stack
 from quorum.pipeline.workspace import Workspace, workspace
@@ -85,6 +85,8 @@ def run(
             None if output is None else held.enter_context(workspace(Path(output), overwrite=overwrite, resume=resume))
         )
         source = None if is_live(input) else opened()
+        if source is not None and [file.name for file in source.files] == [SUMMARY]:
+            raise QuorumError(f"{input} is a run, not an input; name the video or the folder of its frames")
         remembered = Run.load(earlier) if isinstance(earlier, str | Path) else earlier
         in_place = _same(output, earlier)
         origin = Origin.of(source or display_name(input), settings, remembered, in_place=in_place)
@@ -98,8 +100,9 @@ def run(
             encoder = job.session.stack.encoder
             check_revisitable(remembered.map, None if encoder is None else encoder.language_model)
         job.track(progress or (lambda _: None), stop or Event())
-        if job.partial and in_place:  # half a visit could not be taken out of the map again
-            raise QuorumError(f"stopped, and the map in {output} is as it was; continue with --resume")
+        # A part must not replace a whole, and half a visit could not be taken out of a map again.
+        if job.partial and work is not None and (work.occupied or in_place):
+            raise QuorumError(f"stopped, and the run in {output} is as it was; continue with --resume")
         return job.finish(origin, remembered, in_place=in_place)
 
 

@@ -47,12 +47,13 @@ class Workspace:
     def finished(self, origin: Origin, device: str) -> bool:
         """Return whether there is nothing left to resume, and raise if what is there began as another run."""
         running = {"QUORUM's version": version("quorum"), "the device": device}
-        self._about = {"recipe": origin.recipe | running, "overwrite": self.overwrite}
+        replaced = (read_report(self.folder) or {}).get("seconds")  # which tells one saved run from another
+        self._about = {"recipe": origin.recipe | running, "overwrite": self.overwrite, "replaces": replaced}
         if not self._resume:
             return False
         saved = read_input(self.folder).origin if read_report(self.folder) else None
         other = "it does not record its input" if saved is None else _difference(saved.recipe, origin.recipe)
-        if self.occupied and other is None:
+        if self.occupied and other is None and not self._unsaved():
             self.checkpoint.discard()
             return True
         if self.resuming:
@@ -66,6 +67,10 @@ class Workspace:
             raise QuorumError(f"cannot resume the run in {self.folder}: {other}; pass --overwrite to replace it")
         self.overwrite = self.overwrite or other is None  # its own partial result
         return False
+
+    def _unsaved(self) -> bool:
+        """Return whether the checkpoint is of a later run than the saved one, such as the same camera's next."""
+        return self.resuming and self.checkpoint.about().get("replaces") == self._about["replaces"]
 
     def begin(self) -> None:
         """Give up an earlier checkpoint that is not being continued. Until now a mistake has cost nothing."""

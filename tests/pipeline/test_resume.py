@@ -227,3 +227,32 @@ def test_one_signal_saves_a_partial_run_and_a_second_stops_at_once(run, launch, 
     resumed = run(resume=True)
     assert resumed.report.resumed == 12
     assert_same(resumed, whole[0])
+
+
+def test_a_stop_never_replaces_a_finished_run(run, launch, whole, tmp_path, assert_same):
+    run(end=2)
+    before, process = results(tmp_path / "run"), launch(5, "--overwrite")
+    process.terminate()
+    _, errors = process.communicate()
+    assert (process.returncode, "as it was" in errors) == (128 + signal.SIGTERM, True)
+    assert results(tmp_path / "run") == before
+    resumed = run(resume=True)
+    assert resumed.report.resumed == 5
+    assert_same(resumed, whole[0])
+
+
+def test_a_checkpoint_is_given_up_only_for_its_own_saved_result(run, eager, tmp_path, monkeypatch):
+    run(end=3)
+    with pytest.raises(Crash):  # the same input and settings, as a camera's every run has
+        run(end=3, overwrite=True, progress=crashing_after(3))
+    with monkeypatch.context() as patched:  # as if killed just after saving
+        patched.setattr("quorum.pipeline.checkpoint.Checkpoint.discard", lambda _: None)
+        assert run(end=3, resume=True).report.resumed
+    updates = []
+    run(end=3, resume=True, progress=updates.append)
+    assert (updates, names(tmp_path / "run")) == ([], set(RUN_FILES))
+
+
+def test_a_run_s_summary_is_not_taken_for_a_clip(run, whole):
+    with pytest.raises(QuorumError, match="is a run, not an input"):
+        run(whole[1])
