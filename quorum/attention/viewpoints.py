@@ -24,7 +24,7 @@ class Viewpoint:
     """A pose that the camera has had, and so is known to be free."""
 
     view: int  # index in `Map.views`
-    frame: int | None  # in the latest video; None for a view of an earlier visit
+    frame: int | None  # index among the latest run's frames; None for a view of an earlier visit
     T_world_camera: Tensor  # (4, 4) float64
     objects: tuple[int, ...]  # the ids that it sees, most urgent first
 

@@ -1,5 +1,6 @@
 """`quorum attend`."""
 
+from dataclasses import replace
 from enum import StrEnum
 from typing import Annotated
 
@@ -8,6 +9,7 @@ from rich.table import Table
 from typer import Option
 
 import quorum
+from quorum.cli.imports import preload
 from quorum.cli.options import AsJson, RunFolder
 from quorum.cli.query import hit_table
 from quorum.cli.terminal import show, show_json
@@ -30,9 +32,13 @@ def command(
     as_json: AsJson = False,
 ) -> None:
     """List the objects to check at the next visit, most urgent first, and the viewpoints that cover them."""
+    preload("quorum.pipeline.result")
     from quorum.attention import attend
 
-    plan = attend(quorum.load(run).map, budget, task, policy.value)
+    loaded = quorum.load(run)
+    plan, numbers = attend(loaded.map, budget, task, policy.value), loaded.numbering.tolist()
+    viewpoints = [one if one.frame is None else replace(one, frame=numbers[one.frame]) for one in plan.viewpoints]
+    plan = replace(plan, viewpoints=viewpoints)
     if as_json:
         show_json(plan.to_json())
         return

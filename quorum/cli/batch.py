@@ -9,6 +9,7 @@ from rich.box import SIMPLE_HEAD
 from rich.table import Table
 from typer import Argument, Option
 
+from quorum.cli.imports import preload
 from quorum.cli.options import AsJson, DeviceChoice, Overrides, Preset
 from quorum.cli.terminal import show, show_json, tell, tell_problems
 
@@ -32,6 +33,7 @@ def command(
     as_json: AsJson = False,
 ) -> None:
     """Run many clips on Ray. Repeat the command to finish what is left."""
+    preload("quorum.pipeline.batch")
     from quorum.pipeline.batch import batch
 
     outcomes = batch(

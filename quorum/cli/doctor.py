@@ -4,12 +4,14 @@ from dataclasses import asdict
 
 from typer import Exit
 
+from quorum.cli.imports import preload
 from quorum.cli.options import AsJson
 from quorum.cli.terminal import show, show_json
 
 
 def command(as_json: AsJson = False) -> None:
     """Check the install: kernels, device, models and extras. Downloads nothing."""
+    preload("quorum.pipeline.health")
     from quorum.pipeline.health import examine
 
     health = examine()

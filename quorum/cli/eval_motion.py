@@ -7,6 +7,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 import quorum
+from quorum.cli.imports import preload
 from quorum.cli.options import (
     AsJson,
     DeviceChoice,
@@ -41,6 +42,7 @@ def command(
     as_json: AsJson = False,
 ) -> None:
     """Measure how well movers are found, outlined and ranked in every scene under ROOT."""
+    preload("quorum.pipeline.runner")
     from quorum.evaluation.motion import DEPTH, PLOT, evaluate_motion, saved_runner
     from quorum.evaluation.motion_report import motion_tables
     from quorum.sources.depth import DEPTH_LIST

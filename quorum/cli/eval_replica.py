@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 import quorum
+from quorum.cli.imports import preload
 from quorum.cli.options import (
     AsJson,
     DeviceChoice,
@@ -35,6 +36,7 @@ def command(
     as_json: AsJson = False,
 ) -> None:
     """Measure open-vocabulary segmentation of the map on every scene under ROOT."""
+    preload("quorum.pipeline.runner")
     from quorum.evaluation.replica import PICTURE, evaluate_replica, map_with_true_geometry, saved_mapper
     from quorum.evaluation.semantic_report import tables
     from quorum.pipeline.result import Run, check_output

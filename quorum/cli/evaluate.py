@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Argument, Typer
 
 import quorum
+from quorum.cli.imports import preload
 from quorum.cli.options import (
     AsJson,
     DeviceChoice,
@@ -34,6 +35,7 @@ def tum(
     as_json: AsJson = False,
 ) -> None:
     """Measure trajectory error on every sequence under ROOT."""
+    preload("quorum.pipeline.runner")
     from quorum.evaluation.tables import published_table, score_table
     from quorum.evaluation.trajectory import Trajectory
     from quorum.evaluation.tum import PLOT, evaluate_tum, saved_estimator

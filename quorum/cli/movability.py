@@ -10,6 +10,7 @@ from rich.table import Table
 from typer import Argument, Option
 
 import quorum
+from quorum.cli.imports import preload
 from quorum.cli.options import AsJson
 from quorum.cli.terminal import show, show_json, tell
 from quorum.errors import QuorumError
@@ -33,6 +34,7 @@ def command(
         raise QuorumError("--apply needs --file." if run else "Name a category, or give --file.")
 
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")  # its notes on loading are for a model's authors
+    preload("quorum.mapping.priors")
     from quorum.mapping.overrides import Override, append_overrides, read_overrides
     from quorum.mapping.priors import DEFAULT_MODEL, look_up
 

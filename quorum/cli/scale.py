@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Option
 
 import quorum
+from quorum.cli.imports import preload
 from quorum.cli.options import Overwrite, RunFolder
 from quorum.cli.terminal import show, tell
 
@@ -26,6 +27,7 @@ def command(
     overwrite: Overwrite = False,
 ) -> None:
     """Put a run in metres from one known distance."""
+    preload("quorum.pipeline.rescaling")
     from quorum.pipeline.rescaling import rescale
 
     ends = (points[:3], points[3:]) if points else None

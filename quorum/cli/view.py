@@ -9,6 +9,7 @@ from typing import Annotated
 from typer import Option
 
 import quorum
+from quorum.cli.imports import preload
 from quorum.cli.options import RunFolder
 from quorum.cli.terminal import show, tell
 
@@ -24,6 +25,7 @@ def command(
 ) -> None:
     """Show a run in a browser on this machine, until Ctrl-C."""
     with suppress(KeyboardInterrupt):
+        preload("quorum.pipeline.result")
         loaded = quorum.load(run)
         from quorum.viewer import Viewer
 

@@ -71,7 +71,9 @@ def saved(make_run, tmp_path):
 
     def save(world):
         features = tuple(replace(each, feature=torch.empty(0)) for each in world.objects)
-        replace(make_run([0, 1]), map=replace(world, objects=features)).save(tmp_path / "run")
+        frames = range(int(world.views.frames.max()) + 1)
+        run = replace(make_run(frames), map=replace(world, objects=features), taken=[100 + 2 * n for n in frames])
+        run.save(tmp_path / "run")
         return tmp_path / "run"
 
     return save

@@ -106,5 +106,6 @@ def test_the_command_prints_objects_and_viewpoints(corridor, thing, saved, run_c
     assert [(view["position"], view["quaternion"], view["objects"]) for view in plan["viewpoints"]] == [
         ([3, 0, 0], [0, 0, 0, 1], [2])
     ]
+    assert plan["viewpoints"][0]["frame"] == 160  # the input's number for the run's frame 30
     assert all(word in run_command(cli.command, run, "--budget", 2) for word in ("sofa", "mug", "Viewpoints"))
     assert {*cli.Policy, "oracle"} == set(POLICIES)
