@@ -13,7 +13,7 @@ from quorum.native import grids
 
 WORST = 15.0  # grey levels; also the cost where no view sees the point
 MAX_EXPOSURE_CHANGE = 40
-UNLIKE = np.array([1, 1, 1, 4], np.float32)  # by channel; alpha is 0 outside the other image
+UNLIKE = np.array([1, 1, 1, 40], np.float32)  # by channel; alpha is 0 outside the other image
 EXPOSURE_WINDOW = 15  # cells
 EXPLAINED, UNEXPLAINED = 2.5, 6.0  # a mismatch that is noise, and one that is another surface
 BEST_SHARE = 0.6  # of the best view in the cost; the second best has the rest

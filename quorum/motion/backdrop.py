@@ -22,7 +22,7 @@ from quorum.passes import releasing
 
 KEYFRAMES = 4  # that a frame is compared with
 RECENT = 10.0  # seconds; by then, what a keyframe saw may have been moved
-LOYALTY = 6.0  # how many times farther off a keyframe may stand for being one of the last or next two
+NEAR = 0.2  # between two views that see much the same, in radians plus shares of the depth
 TRUSTED = 0.5
 CACHED = 32
 HOLE = 4  # cells
@@ -79,17 +79,19 @@ class Backdrop:
         return (to_twist(inverse(end) @ start) / seconds).where(seconds > 0, 0)
 
     def around(self, frame: int) -> list[int]:
-        """Return the indices of the views of a frame's segment that see most nearly what it sees, best first.
+        """Return the indices of the views to compare a frame with, the most alike first.
 
-        On a way that was walked before, tracking adds no keyframes, so those next in time may be anywhere.
+        Those next in time are best, as things move. But on a way that was walked before, tracking adds no keyframes.
         """
         pose, at = self.footage.poses[frame].numpy(), bisect(self._frames, frame)
         shift, turn = self._levels[:, None] * (self._poses[:, :3, 3] - pose[:3, 3]), self._poses[:, :3, 2] - pose[:3, 2]
         apart = np.linalg.norm(shift, axis=1) + np.linalg.norm(shift + turn, axis=1)  # cameras, and what they look at
-        cost, (own,) = apart.copy(), np.nonzero(self._segments == self.footage.segments[frame])
-        for index in range(max(at - KEYFRAMES // 2, 0), min(at + KEYFRAMES // 2, len(cost))):
-            cost[index] /= LOYALTY if self._recent(index, frame) else 1
-        return sorted(own[np.argsort(cost[own], kind="stable")[:KEYFRAMES]].tolist(), key=apart.__getitem__)
+        own = self._segments == self.footage.segments[frame]
+        adjacent = range(max(at - KEYFRAMES // 2, 0), min(at + KEYFRAMES // 2, len(apart)))
+        chosen = [index for index in adjacent if own[index] and self._recent(index, frame)]
+        if not (apart[chosen] < NEAR).any():
+            chosen = np.flatnonzero(own)[np.argsort(apart[own], kind="stable")[:KEYFRAMES]].tolist()
+        return sorted(chosen, key=apart.__getitem__)
 
     def _recent(self, index: int, frame: int) -> bool:
         return abs(self.views[index].timestamp - self.footage.timestamps[frame]) < RECENT
