@@ -24,9 +24,8 @@ def place_movers(image: Grid, static: Grid, mismatch: Grid, moving: Grid, repeat
     waits = waiting > IN_FRONT * static
     core = (cv2.erode(within, np.ones((2 * MARGIN + 1,) * 2, np.uint8)) > 0) & (waits | (mismatch > UNEXPLAINED))
     scene = (within == 0) | ((mismatch < EXPLAINED) & ~core)
-    _, labels, stats, _ = cv2.connectedComponentsWithStats(
-        np.uint8(flood(image, scene + 2 * core) == 2), connectivity=4
-    )
+    basins = (flood(image, scene + 2 * core) == 2).view(np.uint8)
+    _, labels, stats, _ = cv2.connectedComponentsWithStats(basins, connectivity=4)
     result = static.copy()
     for label, (left, top, width, height, _) in enumerate(stats[1:].tolist(), 1):
         box = slice(top, top + height), slice(left, left + width)

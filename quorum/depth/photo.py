@@ -61,7 +61,8 @@ class PhotoCost:
         height, width = self.image.shape[:2]
         candidates, priors = np.empty((2, len(proposals), height, width), np.float32)
         colours, out = np.empty((*priors.shape, 4), np.uint8), np.empty((2, height, width), np.float32)
-        for stack, parts in zip((candidates, colours, priors), zip(*proposals, strict=True), strict=True):
+        stacks: list[Grid] = [candidates, colours, priors]
+        for stack, parts in zip(stacks, zip(*proposals, strict=True), strict=True):
             for layer, part in zip(stack, parts, strict=True):
                 cv2.resize(part.astype(stack.dtype, copy=False), (width, height), layer)
         grids.call(

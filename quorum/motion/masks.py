@@ -34,7 +34,8 @@ def draw_masks(probes: Probes, movers: Mapping[int, tuple[float, Activity]], fra
         probe = probes[index]
         numbers, slot = np.unique(probe["track"], return_inverse=True)
         levels = [movers[n][0] * movers[n][1](place) if n in movers else 0.0 for n in numbers.tolist()]
-        yield blank if max(levels) < 0.5 / 255 else _drawn(probes.shape, probe, np.float32(levels)[slot], place - index)
+        nodes = np.array(levels, np.float32)[slot]
+        yield blank if max(levels) < 0.5 / 255 else _drawn(probes.shape, probe, nodes, place - index)
 
 
 def _drawn(shape: tuple[int, int], probe: Probe, levels: Array, ahead: float) -> Tensor:

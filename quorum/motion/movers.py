@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import zip_longest
+from itertools import chain
 
 import numpy as np
 import torch
@@ -83,8 +83,8 @@ def find_movers(
         # Only what has proved to be a mover meets the other chapters, two at a time, so the cost is n log n.
         groups = [_united(chapters[number], probes, footage, model) for number in sorted(chapters)]
         while len(groups) > 1:
-            pairs = zip_longest(groups[::2], groups[1::2], fillvalue=[])
-            groups = [_united(first + second, probes, footage, model) for first, second in pairs]
+            pairs = (groups[n : n + 2] for n in range(0, len(groups), 2))
+            groups = [_united(chain(*pair), probes, footage, model) for pair in pairs]
         kept += groups[0]
 
     # Parts were measured and named apart, and each took the next for what it stands on.

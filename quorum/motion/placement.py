@@ -90,7 +90,7 @@ def outline(probe: Probe, numbers: Numbers) -> Array:
     if count <= 2:
         return closed.view(bool)
     areas = np.bincount(pieces[closed.view(bool)])
-    return np.take(areas > STRAYS * areas.max(), pieces)
+    return np.take(areas > STRAYS * areas.max(), pieces.astype(np.intp))
 
 
 def glimpse_all(

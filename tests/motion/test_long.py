@@ -19,11 +19,13 @@ def assemble(scene, views=None, footage=None):
     return evidence.attach(build_map(evidence.views, scene.footage.camera, scene.field), None)
 
 
-def test_a_frame_is_compared_with_the_keyframes_that_see_the_same_however_old(stage):
+def test_a_frame_is_compared_with_old_keyframes_if_the_recent_ones_look_elsewhere(stage):
     scene = stage(None, keyframes=(0, 5, 10, 15, 40, 50))
     away = from_twist(torch.tensor([0, 0, 0, 0, 2.0, 0], dtype=torch.float64))
-    views = [*scene.views[:4], *(replace(view, T_world_camera=away) for view in scene.views[4:])]
-    assert Backdrop(views, scene.footage).around(45) == [3, 2, 1, 0]
+    old = [replace(view, timestamp=view.timestamp - 600) for view in scene.views[:4]]
+    assert sorted(Backdrop([*old, *scene.views[4:]], scene.footage).around(45)) == [4, 5]
+    turned = [replace(view, T_world_camera=away) for view in scene.views[4:]]
+    assert Backdrop([*old, *turned], scene.footage).around(45) == [3, 2, 1, 0]
 
 
 def test_a_mover_long_after_the_last_keyframe_gets_its_mask(stage):
