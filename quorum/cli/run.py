@@ -96,8 +96,8 @@ def command(
         if video:
             from quorum.export.video import NAME, export_video
 
-            if interrupts.armed or not (output / NAME).exists():
-                show(f"Wrote {export_video(run, output, overwrite)}.")
+            if interrupts.armed or overwrite or not (output / NAME).exists():  # one that is there may be an older run's
+                show(f"Wrote {export_video(run, output, overwrite, source)}.")
         if viewer is not None and watcher is not None:
             watcher.close()
             if watcher.problem is not None:
@@ -164,7 +164,7 @@ def _check_video(source: str, output: Path, overwrite: bool, resume: bool) -> No
 
     if is_live(source):
         raise QuorumError("--video reads the input again, which a camera or a stream does not allow")
-    spare_input(output, [NAME], source)
+    spare_input(output, [NAME], None, source)
     check_writable(output, [NAME], overwrite or (resume and is_finished(output)))
 
 

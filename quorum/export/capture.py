@@ -93,7 +93,7 @@ class Capture:
                 raise QuorumError(f"{folder / index} needs the images that this would replace; choose another folder")
         pictures = [path for name in self.names for path in picture_paths(name)]
         refuse_foreign(folder, pictures)
-        spare_input(folder, pictures, self._source, self._run.origin and self._run.origin.name)
+        spare_input(folder, pictures, self._run.origin, self._source)
         with replacing(folder, [*pictures, *others], NUMBERED, overwrite) as scratch:
             yield scratch
 

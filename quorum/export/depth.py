@@ -37,7 +37,7 @@ def export_depth(run: Run, folder: str | Path, overwrite: bool = False) -> Path:
     numbers = run.numbering[views.frames[chosen].numpy()].tolist()
     names = [{kind: f"{kind}_{number:06d}.png" for kind in KINDS} for number in numbers]
     files = [name for pair in names for name in pair.values()] + [INDEX]
-    spare_input(folder, files, run.origin and run.origin.name)
+    spare_input(folder, files, run.origin)
     medians = torch.tensor([_depth(views[index]).nanmedian() for index in releasing(chosen)])
     if medians.isnan().all():
         raise QuorumError("the map has no depth: depth needs a camera that moves, not one that only turns")

@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 from quorum.errors import QuorumError
 from quorum.pictures import compress
 from quorum.pipeline.folder import check_writable, staged
+from quorum.pipeline.origin import Origin
 from quorum.sources.images import is_image
 
 MARK = b"Software\0QUORUM export"
@@ -43,10 +44,10 @@ def refuse_foreign(folder: Path, names: Iterable[str]) -> None:
             raise QuorumError(f"{path} is not from an export, and this would replace it; choose another folder")
 
 
-def spare_input(folder: Path, names: Sequence[str], *places: str | Path | None) -> None:
-    """Raise if these files would replace an input that is at one of the places, or land among its frames."""
+def spare_input(folder: Path, names: Sequence[str], origin: Origin | None, source: str | Path | None = None) -> None:
+    """Raise if these files would replace the input, recorded or named, or land among its frames."""
     changed = {(folder / parent).resolve() for parent in {Path(name).parent for name in names if is_image(Path(name))}}
-    for place in (Path(place) for place in places if place):
+    for place in (Path(place) for place in (origin.name if origin else None, source) if place):
         if place.resolve() in changed:
             raise QuorumError(f"this would put pictures among the input's frames in {place}; choose another folder")
         if place.is_file() and any((folder / name).exists() and place.samefile(folder / name) for name in names):

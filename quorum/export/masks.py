@@ -16,7 +16,7 @@ def export_masks(run: Run, folder: str | Path, overwrite: bool = False) -> Path:
     if not len(masks):
         raise QuorumError("this map is from a release that did not measure motion; run the video again")
     names = [f"{number:06d}.png" for number in run.numbering]
-    spare_input(folder, names, run.origin and run.origin.name)
+    spare_input(folder, names, run.origin)
     if run.origin and folder.resolve().is_relative_to(run.origin.name):  # frames are often named just so
         refuse_foreign(folder, names)
     with replacing(folder, names, r"\d{6,}\.png", overwrite) as scratch:

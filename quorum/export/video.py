@@ -26,7 +26,7 @@ def export_video(run: Run, folder: str | Path, overwrite: bool = False, source: 
     `source` is where the input is now, if the run does not know.
     """
     folder = Path(folder)
-    spare_input(folder, [NAME], source, run.origin and run.origin.name)
+    spare_input(folder, [NAME], run.origin, source)
     check_writable(folder, [NAME], overwrite)
     with (
         closing(frames_of(run, source)) as frames,

@@ -46,3 +46,14 @@ def test_one_byte_changes_the_fingerprint_of_a_small_file(tmp_path):
     (tmp_path / "a").write_bytes(bytes(300_000))
     (tmp_path / "b").write_bytes(bytes(299_999) + b"x")
     assert fingerprint([tmp_path / "a"]) != fingerprint([tmp_path / "b"])
+
+
+def test_resuming_replaces_an_older_run_s_video_even_if_the_input_has_moved(amble_folder, tmp_path):
+    clip, folder = shutil.copytree(amble_folder, tmp_path / "clip"), tmp_path / "run"
+    quorum.run(clip, folder, config="geometry", overrides=["inputs.end=2"])
+    (folder / "video.mp4").write_text("of the run that this one replaced")
+    options = ["--config", "geometry", "--set", "inputs.end=2", "--video", "--overwrite", "--resume"]
+    with pytest.raises(SystemExit, match="0"):
+        main(["run", str(clip.rename(tmp_path / "moved")), "-o", str(folder), *options])
+    with av.open(folder / "video.mp4") as video:
+        assert len(list(video.decode())) == 2
