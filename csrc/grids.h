@@ -201,7 +201,8 @@ DEVICE void choose(const Choose& a, int64_t y) {
                          float(a.colour_cost) * at_most(unlike * (1 / 3.f), splat(a.max_colour));
       // Most pixels are spared the look-up: the candidate is as good as their own, or has lost already.
       const Mask contested = (absolute(change) > float(a.same)) & (prior < least);
-      const Real cost = prior + (any(contested) ? contested ? mismatch(a, lines, pixel, count, candidate) : usual : usual);
+      const Real own_fit = any(contested) ? mismatch(a, lines, pixel, count, candidate) : usual;
+      const Real cost = prior + (contested ? own_fit : usual);
       chosen = cost < least ? candidate : chosen;
       least = at_most(cost, least);
     }
@@ -216,7 +217,7 @@ struct Vote {
   const float* disparity;  // (height, width)
   const float* others;     // (views, 2, height, width): disparity and trust
   const int64_t* later;    // (views): 1 if it was taken after this view, else 0
-  float* out;              // (4, height, width): trust that agrees, its shift, and trust that sees through: before, after
+  float* out;              // (4, height, width): trust that agrees, its shift, what sees through before and after
   double tolerance, clearance;
 };
 
@@ -252,7 +253,8 @@ DEVICE void vote(const Vote& a, int64_t y) {
       sums[1] += only(agrees, trust * difference);
       // A point on the rim of a thing is not seen through for missing it by a pixel.
       if (any((difference < float(-a.clearance)) & (trust > 0))) {
-        sums[2 + a.later[view]] += only(nearest_of_nine(a.warp, other, at) < float(1 - a.clearance) * at.disparity, trust);
+        const Mask through = nearest_of_nine(a.warp, other, at) < float(1 - a.clearance) * at.disparity;
+        sums[2 + a.later[view]] += only(through, trust);
       }
     }
     UNROLL for (int k = 0; k < 4; ++k) store(a.out + k * area + y * width + x, sums[k], width - x);

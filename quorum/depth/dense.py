@@ -43,7 +43,7 @@ def _densify_segment(views: Sequence[DepthView], footage: Footage, field: Field 
         for index, (view, planes) in enumerate(zip(views, cells.planes(), strict=True)):
             codes = None
             if field is not None and view.frame in field:
-                codes = field.codes(view.frame)[..., :CODE_CHANNELS].cpu().contiguous().numpy()
+                codes = field.codes(view.frame, CODE_CHANNELS).cpu().contiguous().numpy()
             yield index, planes, cells.sensor(index), codes
 
     for index, (sheet, eligible) in enumerate(each(lambda given: _draft(cells, *given), inputs())):
