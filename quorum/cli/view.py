@@ -33,8 +33,8 @@ def command(
             viewer.show(loaded, source=source)
             if port and viewer.port != port:
                 tell(f"Port {port} cannot be used, so the viewer is on {viewer.port}.")
-            show(viewer.url)
             tell("Press Ctrl-C to stop.")
+            show(viewer.url)
             if open_browser:
                 webbrowser.open(viewer.url)
             while True:
