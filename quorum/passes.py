@@ -34,20 +34,30 @@ def on_one_thread() -> Iterator[None]:
         _alone.reset(token)
 
 
+@contextmanager
+def serially() -> Iterator[None]:
+    """Keep torch and the kernels on one thread, for work so small that the others would only spin beside it."""
+    own = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(own)
+
+
 def each(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     """Like `map`, on as many threads as torch has. The items are drawn in the caller's thread, only a few ahead.
 
     One picture is too small for torch's and OpenCV's own threads, which would only fight these, so they rest meanwhile.
     """
-    own, opencv = torch.get_num_threads(), cv2.getNumThreads()
-    if (threads := min(own, MAX_THREADS)) == 1 or _alone.get():
+    threads, opencv = min(torch.get_num_threads(), MAX_THREADS), cv2.getNumThreads()
+    if threads == 1 or _alone.get():
         yield from map(function, releasing(items))
         return
     pending: deque[Future[Result]] = deque()
-    torch.set_num_threads(1)
     cv2.setNumThreads(1)
     try:
-        with ThreadPoolExecutor(threads) as pool:
+        with serially(), ThreadPoolExecutor(threads) as pool:
             for item in releasing(items):
                 pending.append(pool.submit(function, item))
                 if len(pending) > 2 * threads:
@@ -55,7 +65,6 @@ def each(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[
             while pending:
                 yield pending.popleft().result()
     finally:
-        torch.set_num_threads(own)
         cv2.setNumThreads(opencv)
 
 

@@ -42,11 +42,13 @@ class Features:
         if min(len(known), len(seen)) < MIN_INLIERS:
             return None
         camera = self.graph.camera
-        cosine, nearest = (ours @ theirs.T).topk(2)
+        likeness = ours @ theirs.T
+        cosine, nearest = likeness.topk(2)
         x, y = (
             known[:, axis].round().long().clamp(0, size - 1) for axis, size in enumerate((camera.width, camera.height))
         )
         keep = (1 - cosine[:, 0] < RATIO**2 * (1 - cosine[:, 1])) & (keyframe.stability.cpu()[y, x] > 0.5)
+        keep &= likeness.amax(0)[nearest[:, 0]] == cosine[:, 0]  # RANSAC is slowest on chance matches, seldom mutual
         if keep.sum() < MIN_INLIERS:
             return None
         points = camera.unproject(known) / (keyframe.disparity.cpu()[y, x, None] / keyframe.level).clamp(min=0.05)

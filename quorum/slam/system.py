@@ -1,6 +1,7 @@
 """The online system: a pose for each frame as it arrives, and final poses at the end."""
 
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from dataclasses import replace
 from itertools import count
 
@@ -14,6 +15,7 @@ from quorum.config import Config
 from quorum.geometry import Camera
 from quorum.geometry.pose import from_twist, inverse
 from quorum.matching import CELL, Matcher, Reach
+from quorum.passes import serially
 from quorum.slam import residuals
 from quorum.slam.adjustment import Adjuster, followed
 from quorum.slam.audit import Audit
@@ -122,7 +124,8 @@ class Slam:
             self._try(again, image if again == frame else self.spool[again])
 
     def _try(self, frame: int, image: NDArray[np.uint8]) -> None:
-        with self.stopwatch("tracking"):
+        light = self.tracker.stride > 1 and self.bootstrap is None  # and the other cores have frames to decode
+        with self.stopwatch("tracking"), serially() if light else nullcontext():
             image = self.zoom.expect(frame, self.last, image)
             shot = Shot(frame, self.matcher.describe(image), torch.eye(4, dtype=torch.float64))
             fit = self._locate(shot) if self.references and self.last != self.zoom.dead_end else None

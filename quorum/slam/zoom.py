@@ -22,6 +22,7 @@ MEMORY = 60  # frames that can be tracked again
 EVERY, JOLT = 7, 1.0  # it is checked every few frames, before a keyframe, and if a frame is this many cells off
 QUIET, EVIDENT = 0.004, 0.025  # noise, and more than a lens breathes when it focuses
 DOUBT, CLEAR = 1.6, 5.0  # deviations that count for nothing, and that need no further evidence
+HASTE = 1.3  # cells a frame at which blur and the shutter mislead a measurement by as much again as its deviation
 CARRIED = 0.7  # of the evidence, to the next keyframe; the second reference shows some of it again
 SURE, PROVING_FLOW = 0.008, 2.0  # a deviation, and cells from the keyframe, at which no zoom speaks for the map
 
@@ -31,6 +32,7 @@ NEGLIGIBLE, LINEAR, TRIES = 0.0005, 0.015, 3  # a correction not worth making, a
 MAX_MISFIT, PARALLAX_MISFIT = 0.1, 0.5  # of the cells: if only zoom is seen, and if travel has taken over
 WAITED, REST_FRAMES = 0.08, (12, 30)  # it rests once it has stood for as long as this level took, within bounds
 SLOWED = 0.25  # of its speed, which counts as standing
+FALSE_ALARM = 0.06  # nobody zooms by less, and a wrong factor that stayed would bend all the rest of the path
 HOME = 0.01  # a lens that rests this near to where it began has returned there
 
 # A change of lens
@@ -52,7 +54,8 @@ class Zoom:
         self.suspects: deque[tuple[int, int]] = deque(maxlen=MEMORY)  # frames since a quiet one, each with its last
         self.pending: deque[tuple[int, int]] = deque()  # likewise, to be tracked again
         self.tries: dict[int, int] = {}  # of the frames whose factor has been chosen: how often it may still change
-        self.reference, self.support = -1, 0.0  # the last frame's keyframe, and how well it fitted
+        self.reference, self.support, self.flow = -1, 0.0, 0.0  # the last frame's keyframe, and its fit to that
+        self.began = 0.0  # the level from which the lens set out
         self.nearness = self.pace = math.nan  # how much nearer than that keyframe it seemed, as a level, and the change
         self.excess = self.carried = np.zeros(2)  # evidence for zooming in and out: in all, and from earlier keyframes
         self.leap = 0.0  # while one is on trial
@@ -99,7 +102,8 @@ class Zoom:
 
     def start(self) -> None:
         """Have the frames since the last quiet one tracked again, following the lens."""
-        self.levels = deque([self._level(self.suspects[0][1])], MEMORY)
+        self.began = self._level(self.suspects[0][1])
+        self.levels = deque([self.began], MEMORY)
         self.pending.extendleft(reversed(self.suspects))
         self.suspects.clear()
 
@@ -125,6 +129,8 @@ class Zoom:
     def _watch(self, frame: int, last: int, references: Sequence[Keyframe], fit: Fit) -> bool:
         """Gather evidence that a lens at rest has begun to move. Before there is depth, initialisation looks for it."""
         self.suspects.append((frame, last))
+        speed = abs(fit.flow - self.flow * (references[0].frame != last))
+        self.flow = fit.flow
         every = EVERY if self.unproven is None else EVERY // 3
         due = abs(frame - self.checked) >= every or fit.flow > self.keyframe_flow or fit.shift > JOLT
         if not due or references[0].segment not in self.graph.solid:
@@ -132,7 +138,7 @@ class Zoom:
         self.checked = frame
         if (scaling := self._measure(frame, references, fit)) is None:
             return False
-        zoom, deviation = float(scaling.zooms[0]), scaling.deviation
+        zoom, deviation = float(scaling.zooms[0]), scaling.deviation * math.hypot(1, speed / HASTE)
         before, self.excess = self.excess, (self.carried + np.array([zoom, -zoom]) - DOUBT * deviation).clip(0)
         if self.excess.max() > EVIDENT / 2:  # a mover can do this to one frame, so the next is asked too
             self.checked = -EVERY
@@ -165,6 +171,7 @@ class Zoom:
         if self.pending or (resting := self._resting()) is None:
             return False
         self.rest()
+        resting = self.began if abs(resting - self.began) < FALSE_ALARM else resting
         return self._retake(frame, last, resting * (abs(resting) > HOME), 0)
 
     def _resting(self) -> float | None:
@@ -203,6 +210,7 @@ class Zoom:
             doubt = DOUBT * scaling.deviation * (-1 if instant else 1)
             fitting = references[0].segment in self.graph.solid or scaling.misfit < MAX_MISFIT
             if fitting and abs(scaling.zooms[0]) + doubt < LEAP_ERROR * abs(leap):
+                self.began = self._level(last)
                 self.levels, self.support = deque([self._level(frame)], MEMORY), fit.support
                 return self._correct(frame, last, references, fit)
         return self._retake(frame, last, self._level(last), 0)
