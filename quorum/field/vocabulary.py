@@ -1,4 +1,4 @@
-"""Everyday categories, and how movable each is. The table is model-labelled."""
+"""Everyday categories, and how movable and how large each is. The table is model-labelled."""
 
 import csv
 from dataclasses import dataclass
@@ -12,6 +12,7 @@ class Category:
     name: str
     surface: bool  # without a count or an outline, like a wall or a road; otherwise a thing
     movability: float  # from 0.5: it moves by itself, or people routinely carry, push or swing it
+    metres: float | None  # the usual longest side, roughly; None for surfaces and for things that come in any size
     also: tuple[str, ...]  # its other names, and the broader classes that it belongs to
 
 
@@ -19,7 +20,11 @@ def _read(path: Path) -> tuple[Category, ...]:
     rows = csv.DictReader(path.read_text(encoding="utf-8").splitlines())
     return tuple(
         Category(
-            row["name"], row["kind"] == "surface", float(row["movability"]), tuple(filter(None, row["also"].split(";")))
+            row["name"],
+            row["kind"] == "surface",
+            float(row["movability"]),
+            float(row["metres"]) if row["metres"] else None,
+            tuple(filter(None, row["also"].split(";"))),
         )
         for row in rows
     )

@@ -13,6 +13,8 @@ import torch
 from scipy.spatial import KDTree
 from torch import Tensor
 
+from quorum.mapping.echoes import echoes
+from quorum.mapping.naming import MOVABILITY
 from quorum.mapping.patches import cielab
 from quorum.mapping.regions import elements, totals
 from quorum.mapping.sightings import located, sampled
@@ -33,6 +35,7 @@ ON = 0.5
 FLAT, FLAT_SHARE = 1.5, 0.6  # a thing with this share so near a plane lies in it, as a rug or a door does
 SHADED, SAME = 12.0, 3.5  # differences in colour: within one surface, and too small to see
 BLENDS_IN = 0.4  # the share of a thing that has the surface's colour, from which colour cannot tell them apart
+CARRIED = 0.85  # movability; more than that of a door, which may well be flush with its wall and of its colour
 SELDOM = 0.7  # sightings, in those of the thing's average voxel
 
 GAP, THING_GAP = 0.75, 1.0  # from a new voxel to the nearest of a surface, and of a thing
@@ -51,17 +54,17 @@ class Plane:
     axes: Tensor  # (3, 3) in columns, the normal first
 
 
-def restored(world: "Map", surface: Tensor, carried: Tensor) -> "Map":
+def restored(world: "Map", surface: Tensor, label: Tensor) -> "Map":
     """Return the map with its flat surfaces made whole.
 
-    Masks (k,) mark the numbers in `members` that are surfaces, and those named as things that walk or are carried.
+    A mask (k,) marks the numbers in `members` that are surfaces. `label` (k,) is the category of each thing, or -1.
     """
     points = world.centres / world.voxel_size
     groups = elements(world.members, len(surface))
     planes = [plane for number in surface.nonzero()[:, 0] if (plane := _plane(points, groups[number]))]
     if not planes:
         return world
-    members, kept = _reclaimed(world, planes, surface, carried)
+    members, kept = _reclaimed(world, planes, surface, label)
     trees = [KDTree(points[kept & (surface[members] == kind)].numpy()) for kind in (True, False)]
     found = [_holes(world, plane, trees) for plane in releasing(planes)]
     places, sources = map(torch.cat, zip(*found, strict=True))
@@ -92,7 +95,7 @@ def _plane(points: Tensor, voxels: Tensor) -> Plane | None:
     return Plane(voxels[on], origin, axes) if on.float().mean() > PLANAR else None
 
 
-def _reclaimed(world: "Map", planes: list[Plane], surface: Tensor, carried: Tensor) -> tuple[Tensor, Tensor]:
+def _reclaimed(world: "Map", planes: list[Plane], surface: Tensor, label: Tensor) -> tuple[Tensor, Tensor]:
     """Return `members` once surfaces have their voxels back from things, and which voxels (n,) are no false fringe."""
     points, colours = world.centres / world.voxel_size, cielab(world.colours)
     flat = torch.cat([plane.voxels for plane in planes])
@@ -105,17 +108,21 @@ def _reclaimed(world: "Map", planes: list[Plane], surface: Tensor, carried: Tens
 
     things, seen = world.members[voxels], world.voxels.sightings[voxels].float()
     cues = torch.stack([torch.ones(len(voxels)), seen, seen * (height < FLAT), seen * (difference < SAME)], 1)
-    count, total, lying, blending = totals(cues, things, len(surface))[things].T
+    sums = totals(cues, things, len(surface))
+    count, total, lying, blending = sums[things].T
     close = distances[:, 0] < REACH
     borrowed = close & (difference < SAME) & (blending < BLENDS_IN * total)
     shaded = close & (difference < SHADED) & (lying < FLAT_SHARE * total)
     # A bottle that is flush with the wall and has its colour is the wall behind a bottle.
+    carried = (label >= 0) & (MOVABILITY[label] >= CARRIED)
     phantom = carried[things] & (lying > FLAT_SHARE * total) & (blending > FLAT_SHARE * total)
-    back = (height < ON) & (borrowed | shaded) | phantom
+    contrast = torch.zeros(len(colours)).index_put_((voxels,), difference.where(close, torch.inf))
+    sources = echoes(world, label, sums[:, 3] / sums[:, 1].clamp(min=1), colours, contrast)[things]
+    back = (height < ON) & (borrowed | shaded) | phantom | (sources >= 0) & (difference < SHADED)
     owners = world.members[flat[near.gather(1, nearest[:, None])[:, 0]]]
     kept = torch.ones_like(world.members).bool()
     kept[voxels[borrowed & ~back & (seen * count < SELDOM * total)]] = False
-    return world.members.index_put((voxels[back],), owners[back]), kept
+    return world.members.index_put((voxels,), owners.where(back, sources.where(sources >= 0, things))), kept
 
 
 def _holes(world: "Map", plane: Plane, trees: list[KDTree]) -> tuple[Tensor, Tensor]:

@@ -16,8 +16,8 @@ from quorum.mapping.faces import faces, oriented
 from quorum.mapping.frame import level_axes
 from quorum.mapping.instances import LIKELY, SURE, absorbed, instances, language, voxels_language
 from quorum.mapping.looks import Looks
-from quorum.mapping.naming import INDEX, MOVABILITY, SURFACES, best_categories, category_odds, identify, kinship
-from quorum.mapping.objects import MapObject
+from quorum.mapping.naming import INDEX, SURFACES, best_categories, category_odds, identify, kinship
+from quorum.mapping.objects import Box, MapObject
 from quorum.mapping.patches import patches
 from quorum.mapping.people import people
 from quorum.mapping.regions import Regions, components, elements, totals
@@ -40,7 +40,6 @@ SECOND_LOOKS = 0.4  # share of the crops that may go to things overlooked
 # The cosine with its category that a thing needs: FIT with SUPPORT voxels seen as often as most, and more with fewer.
 FIT, SUPPORT, FIT_PER_DECADE = 0.08, 100, 0.025
 FREE, FREE_FIT = 0.7, 0.02  # a thing with this share of its border on walls and floors may fit so much worse
-CARRIED = 0.85  # movability; more than that of a door, which may well be flush with its wall and of its colour
 # The box of a small thing leaves out clusters of voxels with under a share of the main one's weight.
 SMALL, LINK, OFFCUT = 300, 1.8, 0.5
 STRAY = 0.03  # what a voxel that is named otherwise counts in a box
@@ -126,8 +125,8 @@ def _with_surfaces_mended(world: "Map", features: Tensor, upright: Tensor) -> tu
         members[voxels] = len(features)
         own = voxels_language(world, voxels)
         features, surface = torch.cat([features, oriented(own, down, model)]), F.pad(surface, (0, 1), value=True)
-    carried = MOVABILITY[best_categories(features, model)[1]] >= CARRIED
-    return restored(replace(world, members=members), surface, carried), features
+    things = best_categories(features, model)[1].where(features.any(1) & ~surface, -1)
+    return restored(replace(world, members=members), surface, things), features
 
 
 def _with_objects(world: "Map", features: Tensor, upright: Tensor) -> "Map":
@@ -140,10 +139,15 @@ def _with_objects(world: "Map", features: Tensor, upright: Tensor) -> "Map":
         voxels, feature = groups[index], features[index].clone()
         members[voxels] = number
         label, movability = identify(feature, str(world.encoder))
-        some = voxels[:: 1 + len(voxels) // SAMPLES]
-        box = fit_box(world.centres[some], _belonging(world, some, feature), upright, world.voxel_size)
+        box = box_around(world, voxels, feature, upright)
         objects.append(MapObject(number, label, box, feature, best_view(world, voxels, view), movability))
     return replace(world, members=members, objects=tuple(objects))
+
+
+def box_around(world: "Map", voxels: Tensor, feature: Tensor, upright: Tensor) -> Box:
+    """Return the box of an object with these voxels (m,) and this feature (d,)."""
+    some = voxels[:: 1 + len(voxels) // SAMPLES]
+    return fit_box(world.centres[some], _belonging(world, some, feature), upright, world.voxel_size)
 
 
 def _belonging(world: "Map", voxels: Tensor, feature: Tensor) -> Tensor:

@@ -88,15 +88,15 @@ def identify(feature: Tensor, model: str, thing: bool = False) -> tuple[str, flo
     return CATEGORIES[int(odds.argmax())].name, float((odds @ MOVABILITY).clamp(0, 1))
 
 
-def turned(feature: Tensor, wanted: Tensor, model: str) -> Tensor:
-    """Return a unit feature, changed just enough for one of the `wanted` categories (c,) to fit it best.
+def turned(feature: Tensor, wanted: Tensor, model: str, lead: float = LEAD) -> Tensor:
+    """Return a unit feature, changed just enough for one of the `wanted` categories (c,) to fit it best, by a `lead`.
 
     The rest of it is kept, so a description of a person's clothes still finds them.
     """
     known = category_embeddings(model)
     for _ in range(TURNS):
         (fit, best), (rivalry, rival) = ((known @ feature).masked_fill(out, -1).max(0) for out in (~wanted, wanted))
-        towards, short = known[best] - known[rival], (LEAD + rivalry - fit).clamp(min=0)
+        towards, short = known[best] - known[rival], (lead + rivalry - fit).clamp(min=0)
         feature = F.normalize(feature + short * towards / towards.square().sum(), dim=0)
     return feature
 

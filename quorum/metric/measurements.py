@@ -27,6 +27,7 @@ LABEL_SAMPLES = 32
 FLOOR_DRIFT = 0.15  # of the cameras' height: how far the floor may be from its level, in a map that bends
 FLOOR_SAMPLES = 100
 SURFACE_NOISE = 0.4  # in voxels
+LEDGE_ERROR = 0.3  # of a height, over the width in voxels: a narrow strip may be a ledge or a crease, and not the top
 FLOOR_ERROR = 0.02  # of a height: the floor is often seen far from what stands on it
 OF_THINGS: tuple[Measure, ...] = ("top", "middle", "length", "tall")
 MIN_THING = 4  # voxels across; less is a fragment, or too coarse to measure
@@ -94,7 +95,9 @@ class Survey:
             if len(part) >= MIN_SURFACE and height > 0:
                 odds = category_odds(voxel_language(world, voxels), str(world.encoder)).mean(0)
                 measure: Measure = "surface" if (eyes - points[:, 2]).median() > 0 else "underside"
-                noise = math.hypot(SURFACE_NOISE * world.voxel_size / height, FLOOR_ERROR)
+                width = (12 * torch.linalg.eigvalsh(world.centres[raised[part], :2].T.cov())[0]).clamp(min=0).sqrt()
+                ledge = LEDGE_ERROR / max(1.0, float(width) / world.voxel_size)
+                noise = math.hypot(SURFACE_NOISE * world.voxel_size / height, FLOOR_ERROR, ledge)
                 yield Measurement(measure, height, noise, odds)
 
     def things(self) -> Iterator[Measurement]:

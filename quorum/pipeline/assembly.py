@@ -13,7 +13,7 @@ from quorum.geometry.view import DepthView, Footage
 from quorum.mapping import Map, build_map
 from quorum.mapping.frame import Scale
 from quorum.mapping.grouping import group
-from quorum.metric import estimate_scale, find_upright
+from quorum.metric import estimate_scale, find_upright, without_misfits
 from quorum.motion import observe
 from quorum.pipeline.stack import Stack
 from quorum.slam.stopwatch import Stopwatch
@@ -50,7 +50,7 @@ def assemble(solved: Solved, stack: Stack, stopwatch: Stopwatch) -> tuple[Map, S
     with stopwatch("gravity and scale"):
         factor, scale = (1.0, solved.scale) if solved.scale else estimate_scale(world)
     metres = Similarity(scale=factor)
-    return replace(world.transformed(metres), scale=scale), metres.after(upright)
+    return without_misfits(replace(world.transformed(metres), scale=scale)), metres.after(upright)
 
 
 def sketch(solved: Solved) -> Map:

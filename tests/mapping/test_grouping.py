@@ -205,6 +205,18 @@ def test_a_rug_stays_whole_and_floor_that_the_field_calls_a_table_is_floor():
     assert table.box.extent[:2] == pytest.approx((0.5, 0.3), abs=0.1)
 
 
+def test_bare_wall_that_is_named_after_a_thing_is_wall_but_a_second_thing_of_the_walls_colour_stays():
+    plaster, brown = ROOM[1][1], ("wardrobe", (110, 70, 30), (-1, 1.4, 0), (-0.2, 2, 1.7))
+    spilt = ("wardrobe", plaster, (-0.2, 1.93, 0.2), (0.5, 2, 1.7))  # where blank wall's depth bulges
+    (wardrobe,) = labelled(group(film([-0.3, 0.3, 0.9], [*ROOM[:2], brown, spilt])[0]), "wardrobe")
+    assert wardrobe.box.extent[0] < 1  # 1.5 with the wall
+    white = ("wardrobe", plaster, (-0.15, 1.4, 0), (0.65, 2, 1.7))
+    world = group(film([-0.3, 0.3, 0.9], [*ROOM[:2], brown, white])[0])
+    x, y, z = world.centres.T
+    front = world.members[(x > 0) & (x < 0.6) & (y < 1.45) & (z > 0.2)]
+    assert world.object(int(front.mode().values)).label == "wardrobe"
+
+
 def test_a_ceiling_that_depth_laid_on_the_wall_is_level_again():
     wall, strip = (*ROOM[1][:3], (3, 2.1, 1.85)), ("ceiling", ROOM[1][1], (-2, 2, 1.85), (3, 2.1, 2.0))
     world = group(

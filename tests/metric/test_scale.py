@@ -41,6 +41,14 @@ def test_the_survey_finds_the_level_surfaces_and_their_labels(world):
     assert survey.camera_height() == pytest.approx(1.5, abs=0.01)
 
 
+def test_a_narrow_ledge_is_a_vaguer_height_than_a_wide_top(boxes):
+    ledge = ("kitchen counter", (0.3, 1.6, 0), (1.8, 1.85, 0.74))
+    views, field = boxes.film((*boxes.furnished[:4], ledge))
+    survey = Survey(replace(build_map(views, boxes.camera, field), ground=Ground("given", floor=0.0)))
+    noise = {CATEGORIES[int(found.odds.argmax())].name: found.noise for found in survey.surfaces()}
+    assert noise["kitchen counter"] > 1.5 * noise["desk"]
+
+
 @pytest.mark.parametrize("unit", [1e-3, 0.4, 250.0])
 def test_level_surfaces_give_metres_from_any_unit_without_objects(world, unit):
     factor, scale = estimate_scale(world.transformed(Similarity(scale=1 / unit)))
