@@ -20,8 +20,8 @@ from quorum.passes import releasing
 if TYPE_CHECKING:
     from quorum.mapping.map import Map
 
-STRIDE, FEW = 2, 12  # every other keyframe is searched, unless there are few
-ENOUGH, NEARER = 8, 1.5  # searches of one place, after which only a view that is this much nearer adds anything
+FEW, MANY = 12, 64  # keyframes; of more than MANY, every other one is searched
+ENOUGH, NEARER = 16, 1.5  # keyframes of one place, after which only a view that is this much nearer adds anything
 SAMPLES, FRESH = 4096, 0.2  # voxels that stand for the places, and the share of those in a view that it must add to
 MIN_AREA, MAX_AREA = 30, 1200  # pixels of the working image
 STEP, VARIATION = 5, 0.5  # of the stable regions: grey levels, and the change of area over them
@@ -70,7 +70,8 @@ def salient(world: "Map", footage: Footage, allowed: Tensor) -> list[list[Blob]]
             best = {blobs[other].view: blobs[other] for other in reversed(near) if other not in taken}
             things.append(sorted(best.values(), key=lambda blob: -blob.salience))
             taken.update(near)
-    things = [sightings for sightings in things if len(sightings) > 1]
+    needed = 3 if FEW < len(world.views) <= MANY else 2  # two keyframes in a row often show the same accident
+    things = [sightings for sightings in things if len(sightings) >= needed]
     return sorted(things, key=lambda sightings: -sum(blob.salience for blob in sightings[:3]))
 
 
@@ -78,10 +79,11 @@ def _searched(world: "Map", allowed: Tensor) -> Iterator[int]:
     """Yield the views that show allowed voxels, but not those that only repeat what others show."""
     points = world.centres[allowed][:: 1 + int(allowed.sum()) // SAMPLES]
     searches, nearest = torch.zeros(len(points)), torch.full((len(points),), torch.inf)
-    for view in releasing(range(0, len(world.views), STRIDE if len(world.views) > FEW else 1)):
+    stride = 2 if len(world.views) > MANY else 1
+    for view in releasing(range(0, len(world.views), stride)):
         _, (depth,), (seen,) = shown(world, points, torch.tensor([view]))
         if (seen & ((searches < ENOUGH) | (NEARER * depth < nearest))).sum() > FRESH * seen.sum():
-            searches, nearest = searches + seen, nearest.minimum(depth).where(seen, nearest)
+            searches, nearest = searches + stride * seen, nearest.minimum(depth).where(seen, nearest)
             yield view
 
 

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import torch
 from scipy.spatial import KDTree
-from torch import Tensor
 
 from quorum.field.vocabulary import CATEGORIES
 from quorum.mapping import Map
@@ -86,7 +85,7 @@ def _judged(thing: MapObject, world: Map) -> MapObject | None:
     large = (side - FAT * world.voxel_size > slack * LARGEST * USUAL) & (USUAL <= HANDY)
     if not (small | large)[name]:
         return thing
-    suited = (side < SUITED * USUAL) & (USUAL < SUITED * side)
+    suited = (side < SUITED * USUAL) & (SUITED * side > USUAL)
     if small[name]:  # a car may be a toy car, but a scrap resembles too many small things to be named anew
         suited &= kinship(model)[name]
     fits = (category_embeddings(model) @ thing.feature).masked_fill(~suited, -1)

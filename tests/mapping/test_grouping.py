@@ -207,9 +207,9 @@ def test_a_rug_stays_whole_and_floor_that_the_field_calls_a_table_is_floor():
 
 def test_bare_wall_that_is_named_after_a_thing_is_wall_but_a_second_thing_of_the_walls_colour_stays():
     plaster, brown = ROOM[1][1], ("wardrobe", (110, 70, 30), (-1, 1.4, 0), (-0.2, 2, 1.7))
-    spilt = ("wardrobe", plaster, (-0.2, 1.93, 0.2), (0.5, 2, 1.7))  # where blank wall's depth bulges
+    spilt = ("wardrobe", plaster, (-0.1, 1.85, 0.2), (0.6, 2, 1.7))  # where blank wall's depth bulges
     (wardrobe,) = labelled(group(film([-0.3, 0.3, 0.9], [*ROOM[:2], brown, spilt])[0]), "wardrobe")
-    assert wardrobe.box.extent[0] < 1  # 1.5 with the wall
+    assert wardrobe.box.extent[0] < 1
     white = ("wardrobe", plaster, (-0.15, 1.4, 0), (0.65, 2, 1.7))
     world = group(film([-0.3, 0.3, 0.9], [*ROOM[:2], brown, white])[0])
     x, y, z = world.centres.T
