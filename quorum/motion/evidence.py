@@ -20,6 +20,7 @@ from quorum.models import Encoder
 from quorum.motion.backdrop import Backdrop
 from quorum.motion.candidates import UNNAMED, Candidate, find_candidates
 from quorum.motion.depths import with_movers
+from quorum.motion.drift import find_drift
 from quorum.motion.ghosts import find_ghosts
 from quorum.motion.masks import draw_masks
 from quorum.motion.movers import find_movers
@@ -73,16 +74,21 @@ class Evidence:
         return replace(world, masks=Pictures.pack(draw_masks(probes, levels, len(footage.timestamps))))
 
 
-def observe(views: Sequence[DepthView], footage: Footage, field: Field | None, matcher: Matcher) -> Evidence:
+def observe(
+    views: Sequence[DepthView], footage: Footage, field: Field | None, matcher: Matcher, encoder: Encoder | None = None
+) -> Evidence:
     """Measure motion throughout the footage, and follow whatever moves."""
     backdrop = Backdrop(views, footage)
     runs = schedule(footage, [view.frame for view in views], QUICK_INTERVAL if field is None else INTERVAL)
-    return gather(examine(runs, backdrop, matcher), backdrop, field)
+    probes = examine(runs, backdrop, matcher)
+    if field is not None:
+        find_drift(probes, backdrop, matcher)
+    return gather(probes, backdrop, field, encoder)
 
 
-def gather(probes: Probes, backdrop: Backdrop, field: Field | None) -> Evidence:
+def gather(probes: Probes, backdrop: Backdrop, field: Field | None, encoder: Encoder | None) -> Evidence:
     """Follow whatever moves through measured probes."""
-    find_moving(probes, {view.frame: view for view in backdrop.views}, field)
+    find_moving(probes, backdrop, field, encoder)
     candidates = find_candidates(probes, backdrop, semantic=field is not None)
     suspects, slots = list(_unnamed(candidates)), {frame: index for index, frame in enumerate(probes.frames)}
     size = TILE // 2 * probes.shape[0], TILE // 2 * probes.shape[1]

@@ -1,7 +1,6 @@
 """Which objects of the static map are a mover, fused while it stood still."""
 
 from collections.abc import Mapping, Sequence
-from itertools import compress
 
 import cv2
 import numpy as np
@@ -24,6 +23,7 @@ from quorum.passes import releasing
 NEAR = 0.3  # of a mover's longest side, beyond its box
 SCRAP = 0.15  # of the area of a mover's largest side; less is a smear of its outline, and may have any colour
 REMAINS = 0.8  # likewise; what is less, and was passed through by the mover, is not a second solid thing
+GRAZED = 0.1  # of its longest side, by which its box may miss what it passes through
 SOON = 10  # probes
 ALIKE = 0.65  # colours
 SAMPLES, VIEWS = 64, 8
@@ -41,14 +41,17 @@ def find_ghosts(world: Map, looks: Mapping[int, Looks], movers: Sequence[Mover],
     ghosts = []
     for thing, related in zip(things, akin(things, [mover.thing for mover in movers], str(world.encoder)), strict=True):
         suspects = [
-            mover
-            for mover in compress(movers, related)
+            (mover, kin)
+            for mover, kin in zip(movers, related, strict=True)
             if max(thing.box.size) <= 2 * max(mover.thing.box.size)
             and segments[mover.thing.best_view.view] == segments[thing.best_view.view]
         ]
         if suspects and len(voxels := (world.members == thing.id).nonzero()[:, 0]):
             ghosts += [thing.id] * any(
-                _is_ghost(world, thing, voxels, looks.get(thing.id), m, probes) for m in suspects
+                _is_ghost(world, thing, voxels, looks.get(thing.id), mover, probes)
+                if kin
+                else _is_misnamed(world, thing, voxels, mover, probes)
+                for mover, kin in suspects
             )
     return ghosts
 
@@ -65,19 +68,33 @@ def _is_ghost(world: Map, thing: MapObject, voxels: Tensor, looks: Looks | None,
     delays = KDTree(shown[:, None]).query(times)[0] if len(shown) else np.full(len(times), SOON)
     twin, near = ((delays == 0) & (gaps > 2 * NEAR)).sum() > 2 + 0.3 * (delays == 0).sum(), gaps.min() < NEAR
     area = len(voxels) * world.voxel_size**2 / np.sort(size)[1:].prod()
-    if (area < SCRAP and near and not twin) or (area < REMAINS and gaps.min() == 0):
+    if (area < SCRAP and near and not twin) or (area < REMAINS and gaps.min() <= GRAZED * (not twin)):
         return True
     places, ratios = _in_views(world, voxels)
     if _covered(world, places, ratios, mover, probes) > 0.5:
         return True
-    lab = cv2.cvtColor(world.colours[voxels].numpy()[None], cv2.COLOR_RGB2Lab)[0] * SHADES
-    if likeness(histogram(colour_bins(lab), np.ones(len(lab))), mover.colours) < ALIKE:
+    if not _alike(world, voxels, mover):
         return False
     # The track begins or ends in it, or covers it whenever it is in view.
     both = 0 if looks is None else (delays == 0).sum() / len(shown)  # a ghost is covered while the mover is there
     if not twin and both < 0.5 and (((delays < SOON) | (looks is None)) & (gaps < NEAR / 2)).any():
         return True
     return bool(near or not twin) and _vacated(ratios) > 0.5
+
+
+def _is_misnamed(world: Map, thing: MapObject, voxels: Tensor, mover: Mover, probes: Probes) -> bool:
+    """A plain thing may get any name, so one of another kind is a ghost if place, colours and outline all agree."""
+    size = np.array(mover.thing.box.size)
+    return bool(
+        mover.course.gaps(thing.box.centre, size).min() < NEAR * size.max()
+        and _alike(world, voxels, mover)
+        and _covered(world, *_in_views(world, voxels), mover, probes) > 0.5
+    )
+
+
+def _alike(world: Map, voxels: Tensor, mover: Mover) -> bool:
+    lab = cv2.cvtColor(world.colours[voxels].numpy()[None], cv2.COLOR_RGB2Lab)[0] * SHADES
+    return likeness(histogram(colour_bins(lab), np.ones(len(lab))), mover.colours) >= ALIKE
 
 
 def _in_views(world: Map, voxels: Tensor) -> tuple[Tensor, Tensor]:

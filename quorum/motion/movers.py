@@ -14,6 +14,7 @@ from quorum.geometry.view import Footage
 from quorum.mapping import Map
 from quorum.mapping.naming import category_odds, kinship
 from quorum.mapping.objects import MapObject
+from quorum.mapping.people import BODY
 from quorum.models import Encoder
 from quorum.motion.backdrop import Backdrop
 from quorum.motion.candidates import HOPELESS, Candidate
@@ -34,6 +35,7 @@ IN_LINE, MOSTLY = 0.6, 0.75  # of the width of the narrower of two parts, and of
 COMPANY = 8  # probes; two that are seen together for longer need more than a shared place to be one
 COMPLETE = 0.95  # the share of a mover that its largest part in each probe must be, to stand for it
 SAME_PLACE = 0.5  # of a mover's longest side
+PERSONAL = KINDS["people"] | BODY
 
 
 @dataclass(frozen=True)
@@ -123,11 +125,10 @@ def _united(movers: Iterable[Mover], probes: Probes, footage: Footage, model: st
 
 
 def akin(first: Sequence[MapObject], second: Sequence[MapObject], model: str) -> Array:
-    """Return which objects (n, m) of two lists are of one kind, such as a man and a person."""
+    """Return which objects (n, m) of two lists are of one kind, such as a person, a man and his shoes."""
     a, b = (category_odds(torch.stack([thing.feature for thing in side]), model) for side in (first, second))
     ours, theirs = (
-        np.array(["person" if thing.label in KINDS["people"] else thing.label for thing in side])
-        for side in (first, second)
+        np.array(["person" if thing.label in PERSONAL else thing.label for thing in side]) for side in (first, second)
     )
     return (ours[:, None] == theirs) | (a @ kinship(model).float() @ b.T > KIN).numpy()
 
@@ -157,10 +158,13 @@ def _same(sure: Mover, other: Mover, model: str) -> bool:
             small or (related and alike > SIMILAR_COLOURS)
         )
     here, there = (np.median(mover.course.centres, 0) for mover in (sure, other))
-    near = np.linalg.norm(here - there) < SAME_PLACE * max(sure.thing.box.size)
+    # A mover's direction is known far better than its distance, which is enough for two that are much alike.
+    twins = related and alike > SAME_COLOURS
+    offset = min(sure.course.miss(there), other.course.miss(here)) if twins else np.linalg.norm(here - there)
+    near = offset < SAME_PLACE * max(sure.thing.box.size)
     if len(pairs) <= COMPANY and ((glimpsed and moved) or near):
         return alike > (SIMILAR_COLOURS if related else SAME_COLOURS)
-    return moved and related and alike > SAME_COLOURS
+    return moved and twins
 
 
 def _stacked(a: Array, b: Array) -> float:

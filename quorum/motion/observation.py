@@ -20,6 +20,7 @@ WINDOW = 5  # probes; over longer, a thing that turns or swings has no one direc
 FEW = 6.0  # cells' worth of standing still that every window starts with
 CALM = 0.005  # the unrest from which footage raises false alarms of its own
 CHANCE = 0.3  # the φ that a still thing can reach through blur, gloss or repeated texture
+DRIFTED = 4.0  # above τ, as gloss and the errors of poses also add up over time
 ACTIVE = 0.5  # the share of a mover's cells from which it is moving at that time
 SHARPNESS = 14.0  # log odds of that, per unit
 # Log odds of having moved, per unit of each of `cues`.
@@ -29,6 +30,7 @@ WEIGHTS = {
     "duration": 0.9,
     "score": 0.8,
     "confidence": 1.5,
+    "drift": 5.0,
     "instability": 2.5,
     "unmapped": 4.0,
     "unrest": -1.5,
@@ -46,6 +48,7 @@ class Looks(NamedTuple):
     seconds: Array
     cells: Array  # how many had a say
     share: Array  # φ: of those, beyond the threshold
+    displaced: Array  # the share that is beyond it, or has drifted
     coherence: Array  # γ: the length of their mean direction
     distance: Array  # the 75th percentile
     confirmed: Array  # the share of its superpixels' votes that are for moving
@@ -60,8 +63,8 @@ class Looks(NamedTuple):
 
     @classmethod
     def of(cls, rows: Array) -> "Looks":
-        """Return the looks of some rows in the order of time, keeping the fullest of those that share a probe."""
-        table = rows[np.lexsort((-rows[:, 2], rows[:, 0]))]
+        """Return the looks of some rows in the order of time, keeping for each probe the one that moved most."""
+        table = rows[np.lexsort((-rows[:, 2] * rows[:, 4], rows[:, 0]))]
         indices, first = np.unique(table[:, 0].astype(np.intp), return_index=True)
         return cls(indices, *table[first, 1:].T)
 
@@ -84,14 +87,16 @@ def watch(probes: Probes, owners: Iterable[tuple[int, Probe, Array]]) -> dict[in
         beyond, node = distance > THRESHOLD, probes.on_cells(probe)[chosen]
         weight = np.maximum(say, beyond) + 1e-3
         trust, unstable, unmapped = probe["carried"][node[:, None], [TRUST, INSTABILITY, UNMAPPED]].T
-        parts = 1, beyond, unstable, 0.5 + unmapped - trust / 2, *direction.T
+        displaced = beyond | (probe["drift"][chosen] > DRIFTED)
+        parts = 1, beyond, displaced, unstable, 0.5 + unmapped - trust / 2, *direction.T
         cells, *sums = (np.bincount(slot, weight * part) for part in parts)
-        moved, unstable, unmapped, *heading = sums / cells
+        moved, displaced, unstable, unmapped, *heading = sums / cells
         ayes, noes = (np.bincount(slot, votes[node]) for votes in probe["votes"])
         quartile = distance[np.lexsort((distance, slot))][np.cumsum(counts) - 1 - counts // 4]
         columns = (
             cells,
             moved,
+            displaced,
             np.linalg.norm(heading, axis=0),
             quartile,
             ayes / (ayes + noes + 1e-6),
@@ -115,13 +120,14 @@ def watch(probes: Probes, owners: Iterable[tuple[int, Probe, Array]]) -> dict[in
 
 def cues(looks: Looks, movability: float) -> dict[str, float]:
     """Return what speaks for a thing having moved: how much of it did for how long, how clearly, and what it is."""
-    excess = looks.cells * (looks.windowed(looks.share) - CHANCE).clip(0) + 1e-3
+    excess = looks.cells * (looks.windowed(looks.displaced) - CHANCE).clip(0) + 1e-3
     return {
         "bias": 1.0,
         "extent": float(np.log1p(excess.sum())),
         "duration": float(np.log1p(np.count_nonzero(excess > 1))),
         "score": float(np.log(np.clip(looks.windowed(looks.distance).max(), 1, 30))),
         "confidence": float(looks.windowed(looks.share * looks.coherence).max()),
+        "drift": float(excess @ (looks.displaced - looks.share) / (excess.sum() + FEW)),
         "instability": float(np.average(looks.instability, weights=excess)),
         "unmapped": float(np.average(looks.unmapped, weights=excess)),
         "unrest": float(np.log1p(np.average(looks.unrest, weights=excess) / CALM)),

@@ -26,6 +26,7 @@ TURNING = 0.2  # the deviation that its width gives, which changes as it turns
 STILL = 0.1  # the activity under which it can be triangulated
 STRAYS = 0.25  # pieces of an outline with less than this share of the largest are ignored
 THICKNESS = 0.7  # of the lesser of its width and height: its far side is never seen
+UNSURE = 0.5  # of its distance
 STEEP = 0.85  # the sine of the camera's pitch from which a mover is no longer taken for an upright sheet
 
 Numbers = tuple[int, ...]  # the tracks that make up one mover
@@ -73,6 +74,13 @@ class Course(NamedTuple):
         """Return how far points (n, 3), or one, are outside the boxes of n glimpses, if those had these sizes."""
         local = np.einsum("nij,nj->ni", self.axes[slots], np.asarray(points) - self.centres[slots])
         return np.linalg.norm((np.abs(local) - np.asarray(sizes) / 2).clip(0), axis=1)
+
+    def miss(self, point: Array) -> float:
+        """Return how far a point usually is from the mover's centre, if its distance may be off by `UNSURE`."""
+        sights = np.einsum("ni,nij->nj", [glimpse.bounds.mean(0) for glimpse in self.glimpses], self.axes)
+        sights, offsets = sights * self.distances[:, None], point - self.centres
+        along = ((offsets * sights).sum(1) / (sights**2).sum(1)).clip(-UNSURE, UNSURE)
+        return float(np.median(np.linalg.norm(offsets - along[:, None] * sights, axis=1)))
 
     def waypoints(self, probes: Probes) -> tuple[Waypoint, ...]:
         """Return the centre in each probe that shows it."""

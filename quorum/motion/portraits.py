@@ -25,6 +25,7 @@ MISFIT = 0.15  # halves it: the outline is then a part of the mover, or has take
 POOR = 0.01  # of the best; such a keyframe shows a sliver of the mover, or something else
 PLAIN = 6.0  # the median difference of its superpixels' colours from their median
 DOUBT = 0.1  # the probability of a guise under which a plain thing, seen alone, is no person
+CONVINCING = 0.6  # what that probability must come to, with and without the surroundings together
 CROPS, KEYFRAMES = 3, 6
 # Clothes that move are being worn, and a figure that walks is no mannequin.
 GUISES = OF_BODY | torch.tensor([category.name in ("doll", "figurine") for category in CATEGORIES])
@@ -71,11 +72,14 @@ def portray(
     feature, model = seen, str(world.encoder)
     if GUISES[(category_embeddings(model) @ seen).masked_fill(SURFACES, -1).argmax()]:
         wanted = PEOPLE
-        # A plain thing is apt to be named after a bystander, so it is shown once more without its surroundings.
-        if isinstance(encoder, Describer) and _contrast(probes[course.glimpses[order[0]].probe], numbers) < PLAIN:
+        # A plain or unconvincing thing may be named after a bystander, so it is shown once more on its own.
+        plain = _contrast(probes[course.glimpses[order[0]].probe], numbers) < PLAIN
+        human = float(category_odds(seen, model)[GUISES].sum())
+        if isinstance(encoder, Describer) and (plain or human < CONVINCING):
             pixels = mask(order[0], size) > 0
             (alone,) = embed_crops(encoder, [(_alone(footage.images[frames[order[0]]], pixels), pixels)])
-            wanted = PEOPLE if category_odds(alone, model)[GUISES].sum() > DOUBT else ~GUISES & (MOVABILITY > MOVABLE)
+            if category_odds(alone, model)[GUISES].sum() < max(DOUBT, CONVINCING - human):
+                wanted = ~GUISES & (MOVABILITY > MOVABLE)
         feature = turned(seen, wanted, model)
     label, movability = identify(feature, model, thing=True)
 

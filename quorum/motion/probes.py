@@ -59,6 +59,7 @@ class Probes:
                 ("moving", "f4", nodes),
                 ("track", "i4", nodes),  # set by `spread`: the mover that it belongs to, from 1, or 0
                 ("absent", "f4", nodes),  # set by `find_absence`
+                ("drift", "f2", cells),  # set by `find_drift`: the distance from standing still, over a longer time
             ],
             align=True,
         )

@@ -1,7 +1,5 @@
 """From the votes of superpixels to regions that move, with help from the keyframes' field and stability."""
 
-from collections.abc import Mapping
-
 import cv2
 import numpy as np
 import torch
@@ -12,7 +10,9 @@ from quorum.field.store import Field
 from quorum.geometry.view import DepthView
 from quorum.mapping import naming
 from quorum.mapping.odds import CodeOdds
-from quorum.motion.backdrop import TRUSTED
+from quorum.models import Encoder
+from quorum.motion.backdrop import TRUSTED, Backdrop
+from quorum.motion.interim import encode, uncoded
 from quorum.motion.lattice import OFFSETS, carry, cut, link, neighbours, smooth
 from quorum.motion.probes import CHANNELS, INSTABILITY, MOVABILITY, TOKEN, TRUST, UNMAPPED, Probe, Probes
 from quorum.motion.superpixels import Array
@@ -31,15 +31,22 @@ HEARSAY = 0.05  # the vote that instability alone casts
 PRIOR = 0.04  # the vote against that every superpixel starts with
 
 
-def find_moving(probes: Probes, views: Mapping[int, DepthView], field: Field | None) -> None:
-    """Link the probes, and set how surely each superpixel belongs to something that moves. `views` are by frame."""
+def find_moving(probes: Probes, backdrop: Backdrop, field: Field | None, encoder: Encoder | None) -> None:
+    """Link the probes, and set how surely each superpixel belongs to something that moves."""
+    views = {view.frame: view for view in backdrop.views}
     odds = CodeOdds(field.decoder(), field.language_model) if field is not None and field.version else None
+    extra = uncoded(probes, views) if odds is not None and encoder is not None else set()
     for run in probes.runs:
         for index in run:
             probe, before, after = _with_neighbours(probes, index, run)
             _join(probes.shape, probe, before, after, (index - 1 in run, index + 1 in run))
             if (view := views.get(probes.frames[index])) is None:
                 probe["carried"] = _onward(probe, 0, before["carried"])
+                if index in extra and field is not None and odds is not None and encoder is not None:
+                    probe["carried"][:, UNMAPPED] += (1 - probe["carried"][:, TRUST]) / 2  # which is not known
+                    probe["carried"][:, TRUST] = 1
+                    codes = encode(backdrop.footage.images[probes.frames[index]], encoder, field)
+                    _read_codes(probes.shape, probe, codes.cpu(), odds)
             else:
                 _read(probes.shape, probe, view)
                 if field is not None and odds is not None and view.frame in field:
@@ -47,7 +54,7 @@ def find_moving(probes: Probes, views: Mapping[int, DepthView], field: Field | N
         later = np.zeros_like(probe["carried"])
         for index in reversed(run):
             probe, before, after = _with_neighbours(probes, index, run)
-            if probes.frames[index] in views:
+            if probes.frames[index] in views or index in extra:
                 later = probe["carried"]
             else:
                 later = _onward(probe, 1, later)

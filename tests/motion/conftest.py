@@ -38,7 +38,12 @@ def escorting(time):
     return (0.3 * (time - 1), 0.2, 2.0), HALF
 
 
-MOVERS = {"crossing": crossing, "escorting": escorting, None: None}
+def creeping(time):
+    """A panel that rises by a tenth of a pixel between two probes."""
+    return (0.0, -0.009 * time, 2.0), HALF
+
+
+MOVERS = {"crossing": crossing, "creeping": creeping, "escorting": escorting, None: None}
 
 
 def tokens(mask, name):
@@ -72,6 +77,8 @@ def stage(film):
             views.append(DepthView(n, clip.timestamps[n], 0, poses[n], disparity, confidence, ones, 0 * ones, image))
             if named:
                 field.add(n, *tokens(clip.masks[n], "cardboard box" if named is True else named))
-        return SimpleNamespace(clip=clip, views=views, footage=footage, field=field, mover=MOVERS[mover], pause=PAUSE)
+        scene = SimpleNamespace(clip=clip, views=views, footage=footage, field=field, mover=MOVERS[mover], pause=PAUSE)
+        scene.tokens = lambda frame: tokens(clip.masks[frame], "cardboard box")
+        return scene
 
     return make

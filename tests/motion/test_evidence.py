@@ -1,5 +1,6 @@
 from dataclasses import replace
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import cv2
 import numpy as np
@@ -10,8 +11,9 @@ from quorum.field.vocabulary import KINDS
 from quorum.mapping import Map, build_map
 from quorum.mapping.grouping import group
 from quorum.matching import PatchMatcher
-from quorum.motion import observe
-from quorum.motion.observation import calibration
+from quorum.motion import ghosts, observe
+from quorum.motion.observation import DRIFTED, calibration
+from quorum.motion.probes import TRUST
 
 
 def assemble(scene, views=None):
@@ -72,7 +74,9 @@ def test_still_objects_are_watched_and_the_map_survives_saving(crossed, tmp_path
     assert wall.observed.probability < 0.05
 
 
-def test_a_mover_fused_while_it_waited_leaves_no_ghost(stage):
+@pytest.mark.parametrize("akin", [True, False], ids=["of its kind", "misnamed"])
+def test_a_mover_fused_while_it_waited_leaves_no_ghost(stage, monkeypatch, akin):
+    monkeypatch.setattr(ghosts, "akin", lambda things, movers, _: np.full((len(things), len(movers)), akin))
     scene = stage("crossing", named=True, depth=True)
     z = torch.from_numpy(np.float32(scene.clip.depths[30][::2, ::2]))
     result = assemble(scene, [*scene.views[:2], replace(scene.views[2], disparity=1 / z, confidence=z * 0 + 1)])
@@ -99,6 +103,25 @@ def test_a_sensor_sees_past_where_a_mover_was_and_nowhere_else(stage):
     inside = cv2.blur(np.float32(scene.clip.masks[probes.frames[0]]), (25, 25))
     assert absent[inside > 0.99].mean() > 0.5  # cells on its rim are not tested
     assert absent[inside == 0].mean() < 0.01
+
+
+def test_slow_motion_adds_up_to_a_drift(stage):
+    scene = stage("creeping", named=True)
+    probes = observe(scene.views, scene.footage, scene.field, PatchMatcher()).probes
+    probe = probes[10]
+    inside = cv2.blur(np.float32(scene.clip.masks[probes.frames[10]]), (25, 25))[2::4, 2::4]
+    inside = cv2.resize(inside, probe["drift"].shape[::-1], interpolation=cv2.INTER_NEAREST)
+    assert np.median(probe["distance"][inside > 0.99]) < DRIFTED < np.median(probe["drift"][inside > 0.99])
+    assert (probe["drift"][inside == 0] > DRIFTED).mean() < 0.03
+
+
+@pytest.mark.parametrize(("mover", "encoded"), [("crossing", True), (None, False)])
+def test_frames_far_from_keyframes_are_encoded_only_if_something_moves(stage, mover, encoded):
+    scene = stage(mover, named=True, keyframes=(0,))
+    encoder = Mock(**{"encode.return_value": scene.tokens(59)})
+    probes = observe(scene.views, scene.footage, scene.field, PatchMatcher(), encoder).probes
+    assert encoder.encode.call_count == encoded
+    assert (probes[len(probes) - 1]["carried"][:, TRUST].min() == 1) == encoded
 
 
 def test_nothing_moves_in_an_empty_room(stage):
