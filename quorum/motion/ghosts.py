@@ -8,9 +8,11 @@ import torch
 from scipy.spatial import KDTree
 from torch import Tensor
 
+from quorum.field.vocabulary import KINDS
 from quorum.mapping import Map
 from quorum.mapping.naming import is_surface
 from quorum.mapping.objects import MapObject
+from quorum.mapping.people import BODY
 from quorum.motion.backdrop import TRUSTED
 from quorum.motion.movers import Mover, akin
 from quorum.motion.observation import Looks
@@ -67,6 +69,9 @@ def _is_ghost(world: Map, thing: MapObject, voxels: Tensor, looks: Looks | None,
     times = mover.course.probes[:, None]
     delays = KDTree(shown[:, None]).query(times)[0] if len(shown) else np.full(len(times), SOON)
     twin, near = ((delays == 0) & (gaps > 2 * NEAR)).sum() > 2 + 0.3 * (delays == 0).sum(), gaps.min() < NEAR
+    both = 0 if looks is None else (delays == 0).sum() / len(shown)  # a ghost is covered while the mover is there
+    if thing.label in BODY - KINDS["people"] and looks is not None and (twin or both < 0.5):
+        return _is_misnamed(world, thing, voxels, mover, probes)  # shoes and clothes also lie about where people walk
     area = len(voxels) * world.voxel_size**2 / np.sort(size)[1:].prod()
     if (area < SCRAP and near and not twin) or (area < REMAINS and gaps.min() <= GRAZED * (not twin)):
         return True
@@ -76,7 +81,6 @@ def _is_ghost(world: Map, thing: MapObject, voxels: Tensor, looks: Looks | None,
     if not _alike(world, voxels, mover):
         return False
     # The track begins or ends in it, or covers it whenever it is in view.
-    both = 0 if looks is None else (delays == 0).sum() / len(shown)  # a ghost is covered while the mover is there
     if not twin and both < 0.5 and (((delays < SOON) | (looks is None)) & (gaps < NEAR / 2)).any():
         return True
     return bool(near or not twin) and _vacated(ratios) > 0.5
