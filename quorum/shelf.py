@@ -1,6 +1,8 @@
 """Temporary files, and tensors that live in one, so that memory does not follow the video's length."""
 
+import ctypes
 import mmap
+import platform
 import tempfile
 import threading
 import weakref
@@ -93,6 +95,13 @@ def release() -> None:
     """Drop from memory whatever has been read from any shelf. Call it now and then in a pass over many tensors."""
     for memory in _memories():
         memory.madvise(mmap.MADV_DONTNEED)
+
+
+def trim() -> None:
+    """Hand freed memory back to the system. glibc keeps it, and what one stage leaves seldom fits the next."""
+    release()
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def batches(items: Sequence[Item], size: int) -> Iterator[Sequence[Item]]:

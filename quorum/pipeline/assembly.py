@@ -1,10 +1,12 @@
 """From solved keyframes to the finished map."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 
 from torch import Tensor
 
+from quorum import shelf
 from quorum.depth import densify
 from quorum.field.store import Field
 from quorum.geometry import Camera
@@ -34,20 +36,25 @@ class Solved:
 def assemble(solved: Solved, stack: Stack, stopwatch: Stopwatch) -> tuple[Map, Similarity]:
     """Return the map, upright and in metres as far as those are known, and the change from tracking's frame."""
     embeddings = solved.field
-    with stopwatch("dense depth"):
+
+    def stage(name: str) -> AbstractContextManager[None]:
+        shelf.trim()
+        return stopwatch(name)
+
+    with stage("dense depth"):
         views = densify(solved.views, solved.footage, embeddings)
-    with stopwatch("gravity and scale"):
+    with stage("gravity and scale"):
         upright, ground = find_upright(views, solved.camera, embeddings, solved.up_hints or {})
         views, footage = [view.transformed(upright) for view in views], solved.footage.transformed(upright)
-    with stopwatch("motion"):
-        evidence = observe(views, footage, embeddings, stack.matcher)
-    with stopwatch("voxels"):
+    with stage("motion"):
+        evidence = observe(views, footage, embeddings, stack.matcher, stack.encoder)
+    with stage("voxels"):
         world = replace(build_map(evidence.views, solved.camera, embeddings), ground=ground)
-    with stopwatch("objects"):
+    with stage("objects"):
         world = group(world, footage, stack.encoder)
-    with stopwatch("motion"):
+    with stage("motion"):
         world = evidence.attach(world, stack.encoder)
-    with stopwatch("gravity and scale"):
+    with stage("gravity and scale"):
         factor, scale = (1.0, solved.scale) if solved.scale else estimate_scale(world)
     metres = Similarity(scale=factor)
     return without_misfits(replace(world.transformed(metres), scale=scale)), metres.after(upright)
