@@ -44,10 +44,8 @@ Criterion = Callable[[Probe, tuple[int, int]], tuple[Array, Array]]
 def by_motion(probe: Probe, shape: tuple[int, int]) -> tuple[Array, Array]:
     """Choose what moves, and join what moves together."""
     other, flow, speed = neighbours(shape)[0], probe["static"] + probe["own"], np.linalg.norm(probe["own"], axis=1)
-    allowed = SLIP + SHEAR * np.minimum(speed[other], speed)
-    slip = np.linalg.norm(flow[other] - flow, axis=2) / allowed
-    # Slow things all have much the same flow, so it is left to the field to tell them apart.
-    return probe["moving"] > MOVING, probe["kinship"] ** (0.5 + 0.5 * SLIP / allowed) / (1 + slip**2)
+    slip = np.linalg.norm(flow[other] - flow, axis=2) / (SLIP + SHEAR * np.minimum(speed[other], speed))
+    return probe["moving"] > MOVING, np.sqrt(probe["kinship"]) / (1 + slip**2)
 
 
 def by_kind(probe: Probe, shape: tuple[int, int], tracked: Array) -> tuple[Array, Array]:
