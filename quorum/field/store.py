@@ -18,6 +18,11 @@ REFIT_INTERVAL = 16  # the most keyframes whose full tokens are held
 HELD_KEYFRAMES, HELD_BASES = 128, 32  # the latest ones; the others are on disk
 
 
+def joined(structure: Tensor, language: Tensor) -> Tensor:
+    """Return an encoder's two kinds of tokens as the one vector that the field compresses."""
+    return torch.cat([F.normalize(structure, dim=-1), LANGUAGE_WEIGHT * language], -1)
+
+
 class Field:
     """PCA codes of [structure, language] tokens, by frame index.
 
@@ -53,7 +58,7 @@ class Field:
 
     def add(self, frame: int, structure: Tensor, language: Tensor) -> None:
         """Store a keyframe's tokens, (h, w, c) and unit (h, w, d), refitting the basis if it no longer suits."""
-        tokens = torch.cat([F.normalize(structure, dim=-1), LANGUAGE_WEIGHT * language], -1)
+        tokens = joined(structure, language)
         if self._moments is None:
             self._moments, self._language_size = Moments(tokens.shape[-1], tokens.device), language.shape[-1]
         self._recent[frame], novelty = tokens, FIRST_NOVELTY

@@ -2,11 +2,9 @@
 
 from collections.abc import Collection
 
-import torch
 from torch import Tensor
-from torch.nn import functional
 
-from quorum.field.store import LANGUAGE_WEIGHT, Field
+from quorum.field.store import Field, joined
 from quorum.models import Encoder
 from quorum.motion.probes import Probes
 from quorum.motion.superpixels import Array
@@ -32,5 +30,4 @@ def uncoded(probes: Probes, keyframes: Collection[int]) -> set[int]:
 
 def encode(image: Array, encoder: Encoder, field: Field) -> Tensor:
     """Return a picture's codes (h, w, dimensions) in the field's basis, without adding them to it."""
-    structure, language = encoder.encode(image)
-    return field.basis.encode(torch.cat([functional.normalize(structure, dim=-1), LANGUAGE_WEIGHT * language], -1))
+    return field.basis.encode(joined(*encoder.encode(image)))

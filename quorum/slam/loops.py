@@ -1,6 +1,5 @@
 """Recognise a place seen before, verify it densely, and bend or join the map to agree."""
 
-import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -17,6 +16,7 @@ from quorum.slam.features import Features
 from quorum.slam.graph import Batch, Graph, Keyframe, Shot
 from quorum.slam.linking import Linker
 from quorum.slam.tracker import Fit, Tracker
+from quorum.slam.twins import UNMISTAKABLE, Clues, hops, is_cut, plain, within_drift
 
 HOPS = 2  # keyframes this few edges away are neighbours, not loops
 MIN_SUPPORT, MIN_SHARE = 0.05, 0.3
@@ -24,9 +24,6 @@ MIN_DEPTH_CELLS = 40
 MAX_DEPTH_SPREAD = 0.1  # the median deviation of log disparity between the two visits
 SMALL_DRIFT = 0.75  # cells; bundle adjustment absorbs this much unaided
 LOOP_WEIGHT = 10.0
-# The most that tracking drifts, at once and per edge of the way back: in radians, and as a share of the depth.
-TURN_DRIFT, SHIFT_DRIFT = (0.1, 0.02), (0.2, 0.05)
-UNMISTAKABLE = 0.7  # the share of a view that must agree for a loop to overrule that
 
 
 class Loop(NamedTuple):
@@ -45,29 +42,12 @@ def neighbourhood(keyframe: Keyframe) -> set[Keyframe]:
     return reached
 
 
-def _hops(start: Keyframe, end: Keyframe) -> float:
-    """Return the fewest edges between two keyframes."""
-    reached, front, hops = {start}, {start}, 0
-    while front and end not in front:
-        front = {target for source in front for target in source.edges} - reached
-        reached, hops = reached | front, hops + 1
-    return hops if front else math.inf
-
-
-def _within_drift(keyframe: Keyframe, older: Keyframe, pose: Tensor) -> bool:
-    """Return whether tracking could have strayed this far. If not, what was seen is a twin of the older place."""
-    correction, hops = pose @ inverse(keyframe.pose), _hops(keyframe, older)
-    turn = float(((correction[:3, :3].trace() - 1) / 2).clamp(-1, 1).acos())
-    shift = float(correction[:3, 3].norm()) * older.level
-    return turn < TURN_DRIFT[0] + TURN_DRIFT[1] * hops and shift < SHIFT_DRIFT[0] + SHIFT_DRIFT[1] * hops
-
-
 class Loops:
     """Place recognition for loops, for relocalisation and for joining segments."""
 
     def __init__(self, graph: Graph, tracker: Tracker, linker: Linker, features: Features) -> None:
         self.graph, self.tracker, self.linker, self.features = graph, tracker, linker, features
-        self.closed = 0
+        self.closed, self.clues = 0, Clues(graph)
 
     def sightings(self, keyframe: Keyframe) -> Iterator[tuple[Keyframe, Fit]]:
         """Yield distant keyframes against which `keyframe` can be located beyond doubt."""
@@ -90,14 +70,27 @@ class Loops:
                 if fit.support > MIN_SUPPORT and fit.share > (UNMISTAKABLE if older.segment in turning else MIN_SHARE):
                     yield older, fit
 
+    def relocalise(self, keyframe: Keyframe, last: Keyframe | None) -> tuple[Keyframe, Fit] | None:
+        """Find a lost keyframe near the `last` one that was tracked against, or anywhere if the place is plain."""
+        near = set() if last is None else neighbourhood(last)
+        for older, fit in self.sightings(keyframe):
+            if plain(fit) or (older in near and not is_cut(older.image.numpy(), keyframe.image.numpy())):
+                return older, fit
+        return None
+
     def close(self, keyframe: Keyframe) -> bool:
         """Link a keyframe to a place that it sees again. Return whether the map was bent or joined for that."""
         for older, fit in self.sightings(keyframe):
             if (loop := self._measure(keyframe, older, fit)) is None:
                 continue
-            if fit.share < UNMISTAKABLE and not _within_drift(keyframe, older, loop.pose):
-                continue
             joining = older.segment != keyframe.segment
+            if joining:
+                real = plain(fit) or self.clues.confirm(keyframe, older, fit, _between(keyframe, loop))
+            else:
+                edges = hops(keyframe, older)
+                real = fit.share >= UNMISTAKABLE or within_drift(loop.pose, keyframe.pose, older.level, edges)
+            if not real:
+                continue
             drift = Batch.of([(older, keyframe)], self.graph.camera).reproject()[0, :2] - fit.predicted[0, :2]
             bending = joining or float(drift.norm(dim=0).median()) > SMALL_DRIFT or not 0.95 < loop.scale < 1.05
             if joining:
@@ -127,7 +120,7 @@ class Loops:
 
     def _join(self, keyframe: Keyframe, loop: Loop) -> None:
         """Move the later of two segments into the frame of the earlier."""
-        S_there_here = inverse(loop.pose) @ _scaling(loop.scale) @ keyframe.pose
+        S_there_here = _between(keyframe, loop)
         kept, moved = sorted((keyframe.segment, loop.older.segment))
         S_moved_kept = inverse(S_there_here) if moved == keyframe.segment else S_there_here
         for member in self.graph.segment(moved):
@@ -148,6 +141,11 @@ class Loops:
         relaxed = pose_graph.relax(start, pairs, ends @ inverse(start[pairs[:, 0]]), weight)
         for member, similarity in zip(members, inverse(units) @ relaxed, strict=True):
             _place(member, similarity)
+
+
+def _between(keyframe: Keyframe, loop: Loop) -> Tensor:
+    """Return the similarity from a keyframe's segment to the one that a loop leads to."""
+    return inverse(loop.pose) @ _scaling(loop.scale) @ keyframe.pose
 
 
 def _strengths(edges: Sequence[tuple[Keyframe, Keyframe]]) -> Tensor:

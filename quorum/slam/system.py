@@ -35,6 +35,7 @@ from quorum.slam.spool import DepthSpool, Spool
 from quorum.slam.stopwatch import Stopwatch
 from quorum.slam.tracker import Fit, Tracker
 from quorum.slam.trajectory import Anchor, Trajectory
+from quorum.slam.twins import is_cut
 from quorum.slam.zoom import Zoom
 
 MIN_TEXTURE = 0.05  # the share of cells that must be matchable for a frame to start a segment
@@ -128,7 +129,7 @@ class Slam:
         with self.stopwatch("tracking"), serially() if light else nullcontext():
             image = self.zoom.expect(frame, self.last, image)
             shot = Shot(frame, self.matcher.describe(image), torch.eye(4, dtype=torch.float64))
-            fit = self._locate(shot) if self.references and self.last != self.zoom.dead_end else None
+            fit = self._locate(shot, image) if self.references and self.last != self.zoom.dead_end else None
             if fit is not None and self.zoom.revises(frame, self.last, self.references, fit):
                 return
         if fit is None or not fit.usable:
@@ -170,7 +171,7 @@ class Slam:
                 recognised[:3, 3] = recognised[:3, :3] @ -inverse(pose)[:3, 3]
             yield recognised, Reach.FAR
 
-    def _locate(self, shot: Shot) -> Fit:
+    def _locate(self, shot: Shot, image: NDArray[np.uint8]) -> Fit:
         hint = (
             self.bootstrap.views[-1].matches.position if self.bootstrap is not None and self.bootstrap.views else None
         )
@@ -179,7 +180,10 @@ class Slam:
             fits.append(self.tracker.locate(self.references, replace(shot, pose=pose), reach, stride, hint))
             if fits[-1].good:
                 break
-        return max(fits, key=lambda fit: fit.support)
+        best = max(fits, key=lambda fit: fit.support)
+        if best.usable and not best.good and is_cut(self.zoom[self.last], image):  # two rooms may have the same floor
+            return best._replace(support=0.0, share=0.0)
+        return best
 
     def _wants_keyframe(self, shot: Shot, fit: Fit) -> bool:
         self.best_support = max(self.best_support, fit.support)
@@ -257,7 +261,7 @@ class Slam:
         keyframe = self._create(shot, image, next(self.segment_ids), previous)
         self.last = shot.frame
         with self.stopwatch("loops"):
-            sighting = next(self.loops.sightings(keyframe), None) if self.config.tracking.loops else None
+            sighting = self.loops.relocalise(keyframe, previous) if self.config.tracking.loops else None
         if sighting is None:
             self.anchors[shot.frame] = Anchor.of(keyframe, keyframe.pose)
             self._follow(keyframe)

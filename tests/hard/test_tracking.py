@@ -58,6 +58,15 @@ def test_a_segment_is_joined_when_it_comes_to_a_known_place(as_user, ate, film):
     assert ate(run, clip.poses) < 1.0
 
 
+def test_a_cut_to_a_room_with_the_same_floor_starts_a_segment_that_stays_apart(as_user, ate, film, paths):
+    first, other = (film(CAMERA, paths.walk, 44, seed=seed) for seed in (0, 3))
+    floor = (np.arange(CAMERA.height) > 0.68 * CAMERA.height)[:, None, None]
+    second = [np.where(floor, a, np.uint8(b * [0.3, 1, 0.5])) for a, b in zip(first.images, other.images, strict=True)]
+    run = as_user(first.images[:22] + second[22:])
+    assert run.segments.tolist() == [0] * 22 + [1] * 22
+    assert max(ate(run, first.poses, run.segments == segment) for segment in (0, 1)) < 1.0
+
+
 def test_a_camera_that_only_turns_is_found_again_after_a_loss(as_user, film, paths):
     clip = film(CAMERA, paths.pan, 30)
     run = as_user(clip.images[:12] + covered(8, (0, 0, 0)) + clip.images[20:])
