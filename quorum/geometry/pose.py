@@ -48,6 +48,13 @@ def inverse(T: Tensor) -> Tensor:
     return torch.linalg.inv_ex(T).inverse
 
 
+def turned_at(T_camera_world: Tensor, other: Tensor) -> Tensor:
+    """Return a world-to-camera pose that faces as the first does, and stands where `other` does."""
+    result = T_camera_world.clone()
+    result[:3, 3] = result[:3, :3] @ -inverse(other)[:3, 3]
+    return result
+
+
 def transform(T_a_b: Tensor, points: Tensor) -> Tensor:
     """Return points (..., n, 3) of frame b in frame a."""
     return points @ T_a_b[..., :3, :3].mT + T_a_b[..., None, :3, 3]

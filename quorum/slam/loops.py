@@ -8,7 +8,7 @@ from torch import Tensor
 
 from quorum.field import topology
 from quorum.geometry.grid import inside, sample
-from quorum.geometry.pose import inverse
+from quorum.geometry.pose import inverse, turned_at
 from quorum.matching import Reach
 from quorum.passes import releasing
 from quorum.slam import pose_graph, residuals
@@ -64,7 +64,7 @@ class Loops:
             pose = keyframe.pose if guessed else self.features.pose(older, keyframe.frame, quick=not lost)
             if pose is not None:
                 if older.segment in turning:
-                    pose[:3, 3] = pose[:3, :3] @ -inverse(older.pose)[:3, 3]
+                    pose = turned_at(pose, older.pose)
                 shot = Shot(keyframe.frame, keyframe.features, pose, keyframe.velocity)
                 fit = self.tracker.locate([older], shot, Reach.FAR)
                 if fit.support > MIN_SUPPORT and fit.share > (UNMISTAKABLE if older.segment in turning else MIN_SHARE):

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from quorum.geometry import Camera
+from quorum.geometry.grid import thin
 from quorum.geometry.pose import inverse
 from quorum.matching import Matches
 from quorum.slam.graph import Graph, Keyframe
@@ -49,9 +50,9 @@ class Scaling(NamedTuple):
 
 def scaling_of(fit: Fit, references: Sequence[Keyframe], graph: Graph, total: float) -> Scaling | None:
     """Measure a tracked frame. The grids of its references are taken as one, each below the other."""
-    stride, depth = round(graph.camera.width / fit.predicted.shape[3]), None
+    depth = None
     relative = fit.pose @ inverse(torch.stack([k.pose for k in references]))
-    grids = [torch.stack([k.weight, k.disparity, k.precision])[:, ::stride, ::stride] for k in references]
+    grids = [thin(torch.stack([k.weight, k.disparity, k.precision]), fit.stride) for k in references]
     weight, disparity, precision = torch.cat(grids, 1)
     shifts = relative[:, :3, 3, None, None].expand(fit.predicted.shape)
     position, information, predicted, translation = (

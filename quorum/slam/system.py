@@ -13,7 +13,7 @@ from torch import Tensor
 from quorum import shelf
 from quorum.config import Config
 from quorum.geometry import Camera
-from quorum.geometry.pose import from_twist, inverse
+from quorum.geometry.pose import from_twist, turned_at
 from quorum.matching import CELL, Matcher, Reach
 from quorum.passes import serially
 from quorum.slam import residuals
@@ -168,7 +168,7 @@ class Slam:
         yield pose, Reach.FAR
         if (recognised := self.features.pose(self.references[0], shot.frame)) is not None:
             if self.bootstrap is not None:  # no depth yet, so only the turn means anything
-                recognised[:3, 3] = recognised[:3, :3] @ -inverse(pose)[:3, 3]
+                recognised = turned_at(recognised, pose)
             yield recognised, Reach.FAR
 
     def _locate(self, shot: Shot, image: NDArray[np.uint8]) -> Fit:
